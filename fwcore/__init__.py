@@ -1,0 +1,41 @@
+"""See, teach and measure white-box adversarial attacks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fwcore.attacks.api import attack as attack
+    from fwcore.attacks.eight_bit import round_to_8bit as round_to_8bit
+    from fwcore.attacks.method import StepKind as StepKind
+    from fwcore.attacks.result import AttackResult as AttackResult
+    from fwcore.attacks.search import StopReason as StopReason
+    from fwcore.data.datasets import load_dataset as load_dataset
+    from fwcore.errors import FwcoreError as FwcoreError
+    from fwcore.evaluation.results import load_sweep as load_sweep
+    from fwcore.evaluation.sweep import sweep as sweep
+    from fwcore.models.catalogue import load_model as load_model
+    from fwcore.models.classifier import prepare as prepare
+
+__version__ = "0.1.0"
+
+# Imported on first use: torch takes seconds to load, and `fwcore --help` needs none of it.
+_HOMES = {
+    "AttackResult": "attacks.result",
+    "FwcoreError": "errors",
+    "StepKind": "attacks.method",
+    "StopReason": "attacks.search",
+    "attack": "attacks.api",
+    "load_dataset": "data.datasets",
+    "load_model": "models.catalogue",
+    "load_sweep": "evaluation.results",
+    "prepare": "models.classifier",
+    "round_to_8bit": "attacks.eight_bit",
+    "sweep": "evaluation.sweep",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fwcore' has no attribute {name!r}")
+    return getattr(import_module(f"fwcore.{_HOMES[name]}"), name)

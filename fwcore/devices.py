@@ -1,0 +1,39 @@
+"""Choosing and describing the device that does the arithmetic."""
+
+import torch
+
+from fwcore.errors import InputError
+
+DeviceLike = str | torch.device | None
+
+
+def resolve_device(choice: DeviceLike = None) -> torch.device:
+    """The named device, or for None and "auto": CUDA when present, else MPS, else the CPU."""
+    if choice is None or choice == "auto":
+        choice = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    try:
+        probe = torch.zeros(1, device=choice)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"Device {choice!r} is not available here; choose auto, cpu, or a GPU that exists.") from error
+    return probe.device
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return "Apple GPU" if device.type == "mps" else "CPU"
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def describe_hardware(device: torch.device) -> str:
+    """For the label on a stored result."""
+    if device.type != "cpu":
+        return describe_device(device)
+    threads = torch.get_num_threads()
+    return f"{torch.cpu.get_capabilities().get('cpu_name') or 'CPU'}, {threads} thread{'s' * (threads > 1)}"

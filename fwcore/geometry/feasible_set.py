@@ -1,0 +1,56 @@
+"""What every feasible set offers. Vectors are flat: [images, values]."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fwcore.per_image import PerImage
+
+TINY = torch.finfo(torch.float32).tiny
+
+
+def rescaled(vectors: Tensor) -> Tensor:
+    """Each row with its largest magnitude set to 1, so that squares neither vanish nor overflow."""
+    return vectors / vectors.abs().amax(1, keepdim=True).clamp_min(TINY)
+
+
+class FeasibleSet(PerImage, ABC):
+    """The perturbations δ with ‖δ‖ ≤ eps and lower ≤ δ ≤ upper."""
+
+    order: ClassVar[float]
+
+    def __init__(self, originals: Tensor, eps: float, box: bool = True) -> None:
+        self.eps = eps
+        # No coordinate of any ball exceeds eps, so these bounds serve the plain ball too.
+        self.lower = (-originals).clamp_min(-eps) if box else torch.full_like(originals, -eps)
+        self.upper = (1 - originals).clamp_max(eps) if box else torch.full_like(originals, eps)
+
+    @abstractmethod
+    def oracle(self, gradient: Tensor) -> Tensor:
+        """The feasible v that maximises ⟨gradient, v⟩; 0 wherever the gradient is 0."""
+
+    @abstractmethod
+    def project(self, point: Tensor) -> Tensor:
+        """The feasible point nearest to `point` in Euclidean distance."""
+
+    @abstractmethod
+    def steepest(self, gradient: Tensor, delta: Tensor, share: float) -> Tensor:
+        """An ascent direction of norm 1 from `delta`. On ℓ1 it moves that `share` of the values."""
+
+    @staticmethod
+    @abstractmethod
+    def _draw_from_unit_ball(generator: np.random.Generator, size: int) -> np.ndarray: ...
+
+    def random_point(self, generators: Sequence[np.random.Generator]) -> Tensor:
+        """Uniform in the ball, then clipped to the box. Each image draws from its own generator."""
+        draws = np.stack([self._draw_from_unit_ball(generator, self.lower.shape[1]) for generator in generators])
+        return (self.eps * torch.from_numpy(draws).to(self.lower)).clamp(self.lower, self.upper)
+
+    def room(self, direction: Tensor) -> Tensor:
+        """How far each value may move from 0 in the sign of `direction`."""
+        sign = direction.sign()
+        return torch.maximum(self.upper * sign, self.lower * sign)
