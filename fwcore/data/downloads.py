@@ -1,0 +1,62 @@
+"""Public files that are fetched on first use."""
+
+import hashlib
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pooch
+from tqdm import tqdm
+
+from fwcore.errors import DownloadError
+from fwcore.paths import data_folder, written_whole
+
+# The app sets this in its worker thread, to show a download's progress on the page.
+download_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("download_listener", default=None)
+
+
+class _ReportingBar(tqdm):  # type: ignore[type-arg]
+    def update(self, n: Any = 1) -> None:
+        super().update(n)
+        if (listener := download_listener.get()) and self.total:
+            listener(self.desc, min(self.n / self.total, 1.0))
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str  # relative to the data folder
+    url: str
+    sha256_prefix: str = ""
+
+    @property
+    def path(self) -> Path:
+        return data_folder() / self.name
+
+    def fetch(self) -> Path:
+        """The local path, downloading first if needed. A file already in place is trusted."""
+        path = self.path
+        if path.is_file():
+            return path
+        try:
+            with (
+                written_whole(path) as scratch,
+                _ReportingBar(total=1, desc=f"Downloading {self.name}", unit="B", unit_scale=True, delay=0.5) as bar,
+            ):
+                pooch.HTTPDownloader(progressbar=bar, timeout=30, chunk_size=1 << 16)(self.url, str(scratch), None)
+                with scratch.open("rb") as file:
+                    intact = hashlib.file_digest(file, "sha256").hexdigest().startswith(self.sha256_prefix)
+                if not intact:
+                    raise self._failure("its checksum is wrong")
+        except DownloadError:
+            raise
+        except OSError as error:
+            raise self._failure(error.strerror or "the connection failed") from error
+        return path
+
+    def _failure(self, cause: str) -> DownloadError:
+        return DownloadError(
+            f"Could not download {self.path.name} ({cause}); get it from {self.url} "
+            f"and put it in {self.path.parent} under that name."
+        )

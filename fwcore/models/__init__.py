@@ -1,0 +1,1 @@
+"""Architectures, the model catalogue, training and the tuned gradient path."""
