@@ -1,0 +1,1 @@
+"""The attacks: one shared loop, and a small file per method."""

@@ -1,0 +1,96 @@
+"""`fwcore.attack`."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fwcore.attacks.inputs import checked_classes, checked_images
+from fwcore.attacks.objective import Objective
+from fwcore.attacks.result import AttackResult
+from fwcore.attacks.search import Search, images_in_flight
+from fwcore.attacks.settings import Settings
+from fwcore.attacks.trace import Recorder, Trace
+from fwcore.devices import DeviceLike, describe_device
+from fwcore.errors import InputError
+from fwcore.models.classifier import Classifier, prepare
+
+MAX_TRACE_VALUES = 1 << 29  # 2 GB of iterates
+
+
+@torch.inference_mode(False)
+def attack(
+    model: nn.Module | Classifier,
+    images: Tensor,
+    labels: Any = None,
+    *,
+    method: str = "fw",
+    norm: str = "l1",
+    eps: float | None = None,
+    steps: int = 20,
+    seed: int = 0,
+    target: Any = None,
+    device: DeviceLike = None,
+    trace: bool = False,
+    on_step: Callable[[Trace], None] | None = None,
+    **options: Any,
+) -> AttackResult:
+    """Search for a perturbation of each image, within `eps`, that changes the model's answer.
+
+    `model` maps [0, 1] images to logits. Without `labels` its own predictions are used. `on_step`
+    gets the trace so far after every step, and cancels the attack by raising. `options` are the
+    other fields of `Settings`.
+    """
+    started = time.perf_counter()
+    settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options).resolved()
+    images = checked_images(images).clone(memory_format=torch.contiguous_format)
+    trace_length = settings.restarts * (settings.steps + 1) if trace or on_step else 0
+    if trace_length * images.numel() > MAX_TRACE_VALUES:
+        raise InputError("The trace would take over 2 GB; trace fewer images or fewer steps.")
+    classifier = prepare(model, images, device)
+    if labels is None:
+        labels = classifier.judge(images.to(classifier.device)).argmax(1)
+    labels = checked_classes("labels", labels, len(images), classifier.classes).to(images.device)
+    if target is not None:
+        target = checked_classes("targets", target, len(images), classifier.classes).to(images.device)
+
+    group = len(images) if trace_length else images_in_flight(settings, images[0].numel())
+    parts, recorder = [], None
+    for some, classes in zip(images.split(group), (labels if target is None else target).split(group), strict=True):
+        objective = Objective(classifier, some, classes, settings, targeted=target is not None)
+        clean = objective.clean(with_gradient=not settings.random_start)
+        search = Search(objective, settings, clean, ~clean.met, with_gap=bool(trace_length))
+        recorder = Recorder(objective, clean, trace_length) if trace_length else None
+        for iterate in search.run(judge_last=True):
+            if recorder:
+                recorder.record(iterate)
+                if on_step:
+                    on_step(recorder.trace())
+        search.judge(search.wanted)
+        best = search.best
+        success = best.met & search.wanted
+        parts.append(
+            {
+                "adversarial": objective.images(best.delta),
+                "success": success,
+                "clean_logits": clean.logits,
+                "logits": best.logits,
+                "best_step": best.step,
+                "flip_step": torch.where(success, torch.where(best.flip_step < 0, best.step, best.flip_step), -1),
+                "gradient_calls": best.gradient_calls,
+                "stop_reason": best.stop,
+            }
+        )
+    joined = {name: torch.cat([part[name].to(images.device) for part in parts]) for name in parts[0]}
+    return AttackResult(
+        original=images,
+        labels=labels,
+        target=target,
+        settings=settings,
+        device=describe_device(classifier.device),
+        seconds=time.perf_counter() - started,
+        trace=recorder.trace() if recorder else None,
+        **joined,
+    )

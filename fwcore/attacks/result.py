@@ -1,0 +1,65 @@
+"""What an attack returns."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fwcore.attacks.settings import Settings
+from fwcore.attacks.trace import Trace
+
+
+@dataclass(frozen=True)
+class AttackResult:
+    """One entry per image in every tensor, on the device that the images came from."""
+
+    original: Tensor
+    labels: Tensor
+    target: Tensor | None
+    adversarial: Tensor
+    success: Tensor  # the attack itself brought about the attacker's answer; a clean error is no success
+    clean_logits: Tensor
+    logits: Tensor
+    best_step: Tensor
+    flip_step: Tensor  # the first step with the attacker's answer, or -1
+    gradient_calls: Tensor
+    stop_reason: Tensor  # a StopReason
+    settings: Settings
+    device: str
+    seconds: float
+    trace: Trace | None = None
+
+    @property
+    def delta(self) -> Tensor:
+        return self.adversarial - self.original
+
+    @property
+    def clean_prediction(self) -> Tensor:
+        return self.clean_logits.argmax(1)
+
+    @property
+    def prediction(self) -> Tensor:
+        return self.logits.argmax(1)
+
+    @property
+    def clean_error(self) -> Tensor:
+        return self.clean_prediction != self.labels
+
+    @property
+    def accuracy(self) -> float:
+        """The fraction that is still classified correctly."""
+        return int((self.prediction == self.labels).sum()) / len(self.labels)
+
+    @property
+    def nnz(self) -> Tensor:
+        """Changed values: a colour pixel has three."""
+        return (self.delta != 0).flatten(1).sum(1)
+
+    @property
+    def changed_pixels(self) -> Tensor:
+        return (self.delta != 0).any(1).flatten(1).sum(1)
+
+    def norm(self, name: str) -> Tensor:
+        """The size of each perturbation in "l0", "l1", "l2" or "linf"."""
+        sizes: Tensor = torch.linalg.vector_norm(self.delta.flatten(1), float(name.removeprefix("l")), dim=1)
+        return sizes
