@@ -1,0 +1,1 @@
+"""Sweeps and their store, and the paper's experiments."""

@@ -1,0 +1,35 @@
+"""Sensible values of ε, in pixel units, for each model and norm."""
+
+from fwcore.models.catalogue import model_spec
+
+
+def _levels(*levels: float) -> tuple[float, ...]:
+    return tuple(level / 255 for level in levels)
+
+
+_LADDERS = {
+    ("cifar10", "l1"): (0.0, *_levels(8, 16, 32, 64), 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0, 24.0, 32.0),
+    ("cifar10", "l2"): (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
+    ("cifar10", "linf"): _levels(0, 0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16),
+    ("mnist", "l1"): (0.0, 0.1, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 10.0, 12.0, 16.0, 20.0, 30.0, 40.0),
+    ("mnist", "l2"): (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0),
+    ("mnist", "linf"): (0.0, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4),
+}
+SHOWCASE_INDEX = 8  # the image that the app opens on: a confident answer, which few pixels flip
+# Each flips at least half of the test images with 20 Frank-Wolfe steps.
+_DEFAULTS = {
+    "cifar10": {"l1": 2.0, "l2": 0.5, "linf": 4 / 255},
+    "mnist": {"l1": 16.0, "l2": 2.5, "linf": 0.2},
+    "mnist-logreg": {"l1": 8.0, "l2": 1.5, "linf": 0.1},
+    "cifar10-resnet56": {"l1": 3.0, "l2": 0.5, "linf": 4 / 255},
+    "cifar10-vgg19-slim": {"l1": 8.0, "l2": 0.75, "linf": 6 / 255},
+    "cifar10-vgg19": {"l1": 12.0, "l2": 0.75, "linf": 8 / 255},
+}
+
+
+def eps_ladder(model: str, norm: str) -> tuple[float, ...]:
+    return _LADDERS[model_spec(model).dataset, norm]
+
+
+def default_eps(model: str, norm: str) -> float:
+    return _DEFAULTS.get(model, _DEFAULTS[model_spec(model).dataset])[norm]

@@ -1,0 +1,144 @@
+"""Every cell of a sweep on one chunk of images, doing no work twice."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fwcore.attacks.inputs import checked_classes
+from fwcore.attacks.objective import Objective
+from fwcore.attacks.search import Search
+from fwcore.attacks.settings import Settings
+from fwcore.evaluation.linear import worst_perturbation
+from fwcore.evaluation.plan import Plan, Series, Subject
+from fwcore.geometry import FEASIBLE_SETS
+
+EXACT = "exact"  # the method name of a linear model's true answer
+
+
+@dataclass
+class _Outcome:
+    """One cell's answer for each image."""
+
+    prediction: Tensor
+    met: Tensor
+    nnz: Tensor
+    distance: Tensor
+    found_at_eps: Tensor
+    gradient_calls: Tensor
+
+    def after(self, smaller: "_Outcome | None") -> "_Outcome":
+        """A flip within a smaller ε is a flip within this one, and costs nothing more."""
+        if smaller is None:
+            return self
+        carried = replace(smaller, gradient_calls=torch.zeros_like(smaller.gradient_calls))
+        return _Outcome(*(torch.where(smaller.met, getattr(carried, name), new) for name, new in vars(self).items()))
+
+
+class Chunk:
+    def __init__(self, subject: Subject, plan: Plan, start: int, stop: int, tick: Callable[[float], None]) -> None:
+        """`tick` is told the fraction done after every step, and cancels by raising."""
+        self.subject, self.plan, self.start, self.tick = subject, plan, start, tick
+        self.images, self.labels = subject.inputs(start, stop), subject.labels[start:stop]
+        cells = list(plan.cells())
+        self._steps_done = 0
+        self._steps_in_all = len(plan.eps) * sum(run[-1] for series in plan.series for run in series.runs())
+        started = time.perf_counter()
+        # The gradient at δ = 0 is the same for every method and ε.
+        self.clean = self._objective(cells[0]).clean(with_gradient=not all(cell.random_start for cell in cells))
+        self.clean_prediction = self.clean.logits.argmax(1).cpu()
+        self._shared_seconds = (time.perf_counter() - started) / len(cells)
+        attackable = (self.clean_prediction == self.labels).to(self.images.device) & ~self.clean.met
+        self.attacked = attackable | plan.independent
+
+    def records(self) -> pd.DataFrame:
+        """One row for each image and cell."""
+        frames = [frame for series in self.plan.series for run in series.runs() for frame in self._climb(series, run)]
+        if self.subject.jacobian is not None and self.plan.target is None:
+            frames += self._exact(self.subject.jacobian)
+        return pd.concat(frames, ignore_index=True)
+
+    def _objective(self, settings: Settings) -> Objective:
+        classifier, target = self.subject.classifier, self.plan.target
+        classes = self.labels
+        if target is not None:
+            classes = checked_classes("targets", target, len(self.labels), classifier.classes)
+        return Objective(classifier, self.images, classes, settings, targeted=target is not None)
+
+    def _climb(self, series: Series, step_counts: tuple[int, ...]) -> Iterator[pd.DataFrame]:
+        smaller: dict[int, _Outcome] = {}
+        frames: dict[int, list[pd.DataFrame]] = {steps: [] for steps in step_counts}
+        for eps in self.plan.eps:
+            settings = series.settings(eps, step_counts[-1])
+            wanted = self.attacked
+            if smaller:
+                wanted = wanted & ~torch.stack([outcome.met for outcome in smaller.values()]).all(0)
+            started = time.perf_counter()
+            search = Search(self._objective(settings), settings, self.clean, wanted)
+            for steps in self._checkpoints(search, step_counts):
+                search.judge(wanted & (search.best.met | self.subject.classifier.random))
+                best = search.best
+                calls = best.gradient_calls.clamp_max(steps * settings.restarts)
+                outcome = self._outcome(search.objective, settings, best.delta, best.logits, calls)
+                outcome = outcome.after(smaller.get(steps))
+                if not self.plan.independent:
+                    smaller[steps] = outcome
+                frames[steps].append(self._frame(series.method, steps, eps, outcome, time.perf_counter() - started))
+            self._steps_done += settings.steps
+        return chain(*frames.values())
+
+    def _checkpoints(self, search: Search, step_counts: tuple[int, ...]) -> Iterator[int]:
+        """Run the search, pausing at each of the step counts."""
+        waiting = list(step_counts)
+        for iterate in search.run():
+            self.tick((self._steps_done + min(iterate.step, step_counts[-1])) / self._steps_in_all)
+            if len(waiting) > 1 and iterate.step == waiting[0]:
+                yield waiting.pop(0)
+        yield from waiting
+
+    def _exact(self, jacobian: Tensor) -> Iterator[pd.DataFrame]:
+        smaller = None
+        for eps in self.plan.eps:
+            started = time.perf_counter()
+            settings = self.plan.series[-1].settings(eps, 1)
+            objective = self._objective(settings)
+            rows = (~(self.clean.met if smaller is None else smaller.met)).nonzero()[:, 0]
+            delta, logits = torch.zeros_like(objective.originals), self.clean.logits.clone()
+            if len(rows):
+                left = objective.select(rows)
+                region = FEASIBLE_SETS[settings.norm](left.originals, eps, settings.box)
+                delta[rows] = worst_perturbation(jacobian, logits[rows], left.classes, region)
+                logits[rows] = left.judge(delta[rows]).logits
+            smaller = self._outcome(objective, settings, delta, logits, objective.classes * 0).after(smaller)
+            yield self._frame(EXACT, 0, eps, smaller, time.perf_counter() - started)
+
+    def _outcome(self, objective: Objective, cell: Settings, delta: Tensor, logits: Tensor, calls: Tensor) -> _Outcome:
+        change = (objective.images(delta).flatten(1) - objective.originals).abs_()
+        distance = torch.linalg.vector_norm(change, FEASIBLE_SETS[cell.norm].order, dim=1)
+        found_at = torch.full_like(calls, self.plan.eps.index(cell.eps))
+        return _Outcome(logits.argmax(1), objective.is_met(logits), change.sign_().sum(1), distance, found_at, calls)
+
+    def _frame(self, method: str, steps: int, eps: float, outcome: _Outcome, seconds: float) -> pd.DataFrame:
+        success = (outcome.met & ~self.clean.met).cpu()
+        found_at = torch.tensor(self.plan.eps, dtype=torch.float64)[outcome.found_at_eps.cpu()]
+        columns = {
+            "index": torch.arange(len(self.labels), dtype=torch.int32) + self.start,
+            "label": self.labels.int(),
+            "clean_prediction": self.clean_prediction.int(),
+            "prediction": outcome.prediction.int(),
+            "attacked": self.attacked,
+            "success": success,
+            "found_at_eps": found_at.masked_fill(~success, torch.nan),
+            "nnz": outcome.nnz.int(),
+            "distance": outcome.distance,
+            "gradient_calls": outcome.gradient_calls.int(),
+        }
+        return pd.DataFrame(
+            {"model": self.subject.name, "method": method, "steps": steps, "eps": eps}
+            | {name: column.cpu().numpy() for name, column in columns.items()}
+            | {"seconds": (seconds + self._shared_seconds) / len(self.labels)}
+        )

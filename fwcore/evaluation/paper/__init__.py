@@ -1,0 +1,1 @@
+"""Reproducing the Frank-Wolfe paper."""

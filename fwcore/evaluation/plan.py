@@ -1,0 +1,134 @@
+"""What a sweep is to do: which models and images, and which grid of attacks."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fwcore.attacks.inputs import checked_classes
+from fwcore.attacks.settings import METHOD_OPTIONS, Settings, check_choice
+from fwcore.data.datasets import DATASETS, load_dataset
+from fwcore.devices import DeviceLike
+from fwcore.errors import InputError
+from fwcore.evaluation.linear import jacobian_if_linear
+from fwcore.models.catalogue import load_model, model_spec
+from fwcore.models.classifier import Classifier, prepare
+from fwcore.names import METHODS
+
+MAX_CELLS = 2_000
+
+
+def as_tuple(values: Any) -> tuple[Any, ...]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One method at one or more step counts."""
+
+    method: str
+    steps: tuple[int, ...]
+    options: dict[str, Any]
+
+    def settings(self, eps: float, steps: int) -> Settings:
+        return Settings.of(method=self.method, eps=eps, steps=steps, **self.options).resolved()
+
+    def runs(self) -> Iterator[tuple[int, ...]]:
+        """The step counts, grouped so that the shorter runs of a group are prefixes of its longest."""
+        schedules = {replace(self.settings(1.0, steps), steps=1) for steps in self.steps}
+        if len(schedules) == 1 and schedules.pop().restarts == 1:
+            yield self.steps
+        else:
+            yield from ((steps,) for steps in self.steps)
+
+
+@dataclass(frozen=True)
+class Plan:
+    series: tuple[Series, ...]
+    eps: tuple[float, ...]  # ascending
+    target: int | None = None
+    independent: bool = False  # attack every image in every cell: no skipping, and no carrying to larger ε
+
+    @classmethod
+    def grid(cls, methods: Any, eps: Any, steps: Any, target: int | None = None, **options: Any) -> "Plan":
+        """Every method at every ε and step count. Each option goes to the methods that have it."""
+        methods, eps, steps = as_tuple(methods), as_tuple(eps), as_tuple(steps)
+        if not 1 <= len(methods) * len(eps) * len(steps) <= MAX_CELLS:
+            raise InputError(f"A sweep needs at least one method, ε and step count, and at most {MAX_CELLS} cells.")
+        for method in methods:
+            check_choice("method", method, METHODS)
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in METHOD_OPTIONS & set(given):
+            if not any(name in METHODS[method].options for method in methods):
+                raise InputError(f"{name} applies to none of these methods; leave it out.")
+        series = []
+        for method in dict.fromkeys(methods):
+            foreign = METHOD_OPTIONS - set(METHODS[method].options)
+            own = {"early_stop": given.get("keep") != "last"} | {k: v for k, v in given.items() if k not in foreign}
+            draft = Series(method, (), own)
+            cells = [draft.settings(value, count) for value in eps for count in steps]
+            series.append(replace(draft, steps=tuple(sorted({cell.steps for cell in cells}))))
+        return cls(tuple(series), tuple(sorted({float(value) for value in eps})), target)
+
+    @property
+    def norm(self) -> str:
+        return self.series[-1].settings(1.0, 1).norm
+
+    def cells(self) -> Iterator[Settings]:
+        for series in self.series:
+            yield from (series.settings(eps, steps) for steps in series.steps for eps in self.eps)
+
+    def described(self) -> dict[str, Any]:
+        """With every default filled in, so that equal descriptions mean equal attacks."""
+        return {"target": self.target, "independent": self.independent, "cells": [asdict(c) for c in self.cells()]}
+
+
+@dataclass
+class Subject:
+    """A model and the images that it is judged on."""
+
+    name: str
+    classifier: Classifier
+    images: Tensor
+    labels: Tensor
+    class_names: tuple[str, ...] = ()
+    # Applied to a chunk at a time, for inputs too large to hold all at once.
+    transform: Callable[[Tensor], Tensor] = field(default_factory=nn.Identity)
+
+    def __post_init__(self) -> None:
+        self.labels = checked_classes("labels", self.labels, len(self.images), self.classifier.classes).cpu()
+
+    @classmethod
+    def named(cls, name: str, limit: int | None = None, device: DeviceLike = None) -> "Subject":
+        dataset = DATASETS[model_spec(name).dataset]
+        images, labels = load_dataset(dataset.name, limit)
+        return cls(name, prepare(load_model(name), images, device), images, labels, dataset.classes)
+
+    def inputs(self, start: int, stop: int) -> Tensor:
+        return self.transform(self.images[start:stop]).to(self.classifier.device).contiguous()
+
+    @cached_property
+    def jacobian(self) -> Tensor | None:
+        return jacobian_if_linear(self.classifier, self.inputs(0, 1))
+
+    def described(self) -> dict[str, Any]:
+        model = self.classifier.original
+        return {
+            "name": self.name,
+            "images": len(self.images),
+            "class_names": list(self.class_names),
+            "weights_sha256": _sha256((*model.parameters(), *model.buffers())),
+            "data_sha256": _sha256((*self.images.split(256), self.labels)),
+        }
+
+
+def _sha256(tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
