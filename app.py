@@ -1,0 +1,5 @@
+"""The app's entry: `streamlit run app.py`."""
+
+from fwcore.ui.shell import navigation
+
+navigation().run()

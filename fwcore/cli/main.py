@@ -1,0 +1,119 @@
+"""Reading the command line. Nothing here imports torch, so help and mistakes answer at once."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fwcore import __version__
+from fwcore.errors import FwcoreError, InputError
+from fwcore.names import LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, parse_eps
+
+# Flags that go to Settings under the same name.
+OPTIONS: dict[str, dict[str, Any]] = {
+    "norm": {"choices": NORMS, "default": "l1"},
+    "loss": {"choices": LOSS_TITLES},
+    "seed": {"type": int},
+    "restarts": {"type": int, "help": "runs for each image; all but the first start at random"},
+    "step_rule": {"choices": STEP_RULE_TITLES},
+    "step_size": {"type": parse_eps, "help": "the first step: γ for Frank-Wolfe, pixel units for the others"},
+    "momentum": {"type": float},
+    "l1_share": {"type": float, "help": "share of the values that a projected ℓ1 step moves"},
+    "gap_tolerance": {"type": float, "help": "stop when the relative duality gap falls to this"},
+    "loss_tolerance": {"type": float, "help": "stop when five steps gain no more than this"},
+    "keep": {"choices": ("best", "last"), "help": "which iterate is the result"},
+    "box": {"action": argparse.BooleanOptionalAction, "help": "keep pixels in [0, 1]"},
+    "random_start": {"action": argparse.BooleanOptionalAction},
+    "early_stop": {"action": argparse.BooleanOptionalAction, "help": "stop at the first flip"},
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help.")
+
+
+def _list_of(item: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def comma_separated(text: str) -> list[Any]:
+        return [item(part.strip()) for part in text.split(",") if part.strip()]
+
+    return comma_separated
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fwcore", description="See, teach and measure white-box adversarial attacks.")
+    parser.add_argument("--version", action="version", version=f"fwcore {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="command")
+
+    def command(name: str, about: str, computes: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about)
+        if computes:
+            added.add_argument("--device", help="auto (the default), cpu, cuda, cuda:1, mps")
+        return added
+
+    app = command("app", "open the app in a browser")
+    app.add_argument("--port", type=int, help="default: 8501, or the next free one")
+
+    attack = command("attack", "attack one image")
+    attack.add_argument("--model", default="cifar10-resnet20", help="see fwcore models")
+    attack.add_argument("--weights", type=Path, help="a file from fwcore train, in place of the bundled weights")
+    source = attack.add_mutually_exclusive_group()
+    source.add_argument("--index", type=int, help="of a test image (default: the one that the app opens on)")
+    source.add_argument("--image", type=Path, help="a picture of your own")
+    attack.add_argument("--label", help="the true class (default: the data set's, or the model's own answer)")
+    attack.add_argument("--method", choices=METHODS, default="fw")
+    attack.add_argument("--eps", type=parse_eps, help="in pixel units, such as 2 or 8/255 (default: suits the model)")
+    attack.add_argument("--steps", type=int, default=20)
+    attack.add_argument("--out", type=Path, help="folder for the images, arrays and trace")
+
+    sweep = command("sweep", "measure accuracy against ε over a test set")
+    sweep.add_argument("--model", type=_list_of(str), default=["mnist-logreg"], help="one or more, with commas")
+    sweep.add_argument("--method", "--methods", type=_list_of(str), default=["fw"], help=f"of {','.join(METHODS)}")
+    sweep.add_argument("--eps", type=_list_of(parse_eps), required=True, help="such as 1,2,4 or 2/255,8/255")
+    sweep.add_argument("--steps", type=_list_of(int), default=[20])
+    sweep.add_argument("--out", type=Path, help="folder for the results; the same command resumes there")
+
+    for each in (attack, sweep):
+        each.add_argument("--target", help="the class to reach, by name or number")
+        for name, keywords in OPTIONS.items():
+            each.add_argument(f"--{name.replace('_', '-')}", **keywords)
+
+    reproduce = command("reproduce", "rebuild the Frank-Wolfe paper's tables and figures")
+    reproduce.add_argument(
+        "experiment",
+        nargs="?",
+        default="all",
+        help="all (the default), table3 to table6, figures or figures-vgg19; tables 4 to 6 take -defaults, -l2, -linf",
+    )
+    reproduce.add_argument("--out", type=Path, help="default: runs/EXPERIMENT; the same command resumes there")
+
+    train = command("train", "train a bundled model again from its recipe")
+    train.add_argument("--model", required=True)
+    train.add_argument("--epochs", type=int, help="default: the recipe's")
+    train.add_argument("--out", type=Path, default=Path("runs/weights"), help="the same command resumes there")
+
+    for each in (sweep, reproduce, train):
+        each.add_argument("--limit", type=int, help="use only this many images")
+
+    fetch = command("fetch", "download data sets and checkpoints ahead of time", computes=False)
+    fetch.add_argument("names", nargs="*", help="models, cifar10, cifar10-train, mnist-train (default: all but -train)")
+    command("models", "list the models", computes=False)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = build_parser().parse_args(argv)
+        module = "serve" if arguments.command == "app" else "commands"
+        getattr(import_module(f"fwcore.cli.{module}"), f"run_{arguments.command}")(arguments)
+    except FwcoreError as error:
+        print(f"fwcore: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"fwcore: {error.filename or 'A file operation failed'}: {error.strerror or error}.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

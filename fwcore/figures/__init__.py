@@ -1,0 +1,1 @@
+"""Results as pictures: plotly for the screen, matplotlib for print."""

@@ -1,0 +1,27 @@
+"""Colours and layout that read on light and dark backgrounds alike."""
+
+from typing import Any
+
+import plotly.graph_objects as go
+
+from fwcore.names import METHODS
+
+ACCENT = "#6366f1"
+FLIP = "#e5484d"
+MUTED = "#8b8fa3"
+_PALETTE = (ACCENT, "#0ea5b7", "#e08a00", "#d6409f", "#8d6e63", "#5b9a2b", FLIP, "#2f86eb")
+
+
+def method_colour(method: str) -> str:
+    return _PALETTE[list(METHODS).index(method) % len(_PALETTE)] if method in METHODS else MUTED
+
+
+def screen_figure(traces: list[dict[str, Any]], height: int = 260, **layout: Any) -> go.Figure:
+    base = {
+        "height": height,
+        "margin": {"l": 0, "r": 8, "t": 8, "b": 0},
+        "font": {"size": 14},
+        "legend": {"orientation": "h", "y": 1.0, "yanchor": "bottom", "x": 0},
+        "dragmode": False,
+    }
+    return go.Figure(traces, base | layout)

@@ -1,0 +1,1 @@
+"""What the pages share: widgets, the URL, and the job pool."""

@@ -1,0 +1,72 @@
+"""The Attack page's work, off the page's thread."""
+
+from dataclasses import asdict, dataclass
+
+import streamlit as st
+
+from fwcore.attacks.api import attack
+from fwcore.attacks.eight_bit import EightBit, round_to_8bit
+from fwcore.attacks.result import AttackResult
+from fwcore.attacks.settings import Settings
+from fwcore.attacks.trace import Trace
+from fwcore.data.datasets import DATASETS, Dataset
+from fwcore.data.image_files import read_picture
+from fwcore.models.catalogue import MODELS
+from fwcore.ui import resources
+from fwcore.ui.jobs import LIVE, Job
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    index: int
+    upload: bytes | None  # a PNG, which takes the place of the test image
+    target: int | None
+    settings: Settings
+
+    @property
+    def dataset(self) -> Dataset:
+        return DATASETS[MODELS[self.model].dataset]
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: AttackResult
+    saved: EightBit
+    trace: Trace
+
+
+def job_for(request: Request) -> Job[Finished]:
+    """This visitor's attack. A new request cancels the one before it."""
+    previous, job = st.session_state.get("live_attack", (None, None))
+    if request != previous:
+        if job:
+            job.cancel()
+        job = LIVE.submit(lambda job: _run(request, job))
+        st.session_state["live_attack"] = (request, job)
+    assert isinstance(job, Job)
+    return job
+
+
+def forget_job() -> None:
+    del st.session_state["live_attack"]
+
+
+def _run(request: Request, job: Job[Finished]) -> Finished:
+    classifier = resources.classifier(request.model)
+    if request.upload:
+        pixels, label = read_picture(request.upload, request.dataset.shape)[None], None
+    else:
+        pixels, label = resources.test_images(request.dataset.name, [request.index])
+    image = pixels / 255
+    before = classifier.judge(image.to(classifier.device))[0].softmax(0).cpu()
+    result = attack(
+        classifier,
+        image,
+        label,
+        target=request.target,
+        on_step=lambda trace: job.report((image, before, trace)),
+        **asdict(request.settings),
+    )
+    assert result.trace is not None
+    return Finished(result, round_to_8bit(classifier, result), result.trace)

@@ -1,0 +1,45 @@
+"""Models and test sets, loaded once and shared by every visitor."""
+
+import os
+from collections import defaultdict
+from functools import cache
+from threading import Lock
+
+import torch
+from torch import Tensor
+
+from fwcore.data.datasets import DATASETS, bundled_count, load_pixels
+from fwcore.models.catalogue import MODELS, load_model
+from fwcore.models.classifier import Classifier, prepare
+
+_loading: defaultdict[str, Lock] = defaultdict(Lock)
+
+
+def device_choice() -> str | None:
+    return os.environ.get("FWCORE_DEVICE")
+
+
+def classifier(model: str) -> Classifier:
+    with _loading[model]:
+        return _classifier(model)
+
+
+@cache
+def _classifier(model: str) -> Classifier:
+    return prepare(load_model(model), test_images(MODELS[model].dataset, [0])[0] / 255, device_choice())
+
+
+def test_images(dataset: str, indices: list[int]) -> tuple[Tensor, Tensor]:
+    """Bytes and labels. Only an index past the bundled images needs the download."""
+    bundled = bundled_count(dataset)
+    pixels, labels = _first_images(dataset, bundled if max(indices) < bundled else DATASETS[dataset].sizes["test"])
+    return pixels[torch.tensor(indices)], labels[torch.tensor(indices)]
+
+
+_first_images = cache(load_pixels)
+
+
+@cache
+def model_label(model: str) -> str:
+    spec = MODELS[model]
+    return f"{spec.title} · {DATASETS[spec.dataset].title}"

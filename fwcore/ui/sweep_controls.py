@@ -1,0 +1,133 @@
+"""The Sweep page's controls."""
+
+import streamlit as st
+
+from fwcore.data.datasets import DATASETS, bundled_count
+from fwcore.errors import InputError
+from fwcore.evaluation.budgets import default_eps, eps_ladder
+from fwcore.evaluation.store import Store
+from fwcore.models.catalogue import MODELS
+from fwcore.names import LOSS_TITLES, METHODS, NORMS, counted, format_eps
+from fwcore.ui import background, shell
+from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
+from fwcore.ui.url_state import EPS, Field, UrlState, choice, require, several, whole
+
+_STEP_COUNTS = (1, 3, 5, 10, 20, 50, 100)
+_DEFAULT_MODELS = {"mnist": "mnist-logreg", "cifar10": "cifar10-resnet20"}
+
+state = UrlState(
+    "sweep",
+    {
+        "data": choice(DATASETS, "mnist"),
+        "models": several(choice(MODELS, None), None),
+        "norm": choice(NORMS, "l1"),
+        "methods": several(choice(METHODS, None), ["fw", "afw", "pgd"]),
+        "steps": several(whole(1, 1000, None), [10]),
+        "eps": several(EPS, None),
+        "images": whole(1, 10_000, 10_000),
+        "loss": choice(LOSS_TITLES, "ce"),
+        "seed": whole(0, 2**31, 0),
+        "sweep": Field(None, lambda text: require(text.isalnum() and len(text) <= 32, text)),
+    },
+)
+
+
+def sweep_controls() -> SweepRequest:
+    with st.sidebar:
+        bound = state.bind("data", models=None, eps=None)
+        titles = {name: dataset.title for name, dataset in DATASETS.items()}
+        st.segmented_control(
+            "Test set",
+            sorted(titles, reverse=True),
+            format_func=titles.__getitem__,
+            required=True,
+            width="stretch",
+            **bound,
+        )
+        dataset = DATASETS[state["data"]]
+        models = [name for name, spec in MODELS.items() if spec.dataset == dataset.name]
+        chosen = [_DEFAULT_MODELS[dataset.name]] if state["models"] is None else state["models"]
+        state["models"] = [name for name in chosen if name in models]
+        st.multiselect("Models", models, format_func=lambda name: MODELS[name].title, **state.bind("models"))
+        bound = state.bind("norm", eps=None)
+        st.segmented_control(
+            "Norm", list(NORMS), format_func=NORMS.__getitem__, required=True, width="stretch", **bound
+        )
+        st.multiselect("Methods", list(METHODS), format_func=lambda name: METHODS[name].short, **state.bind("methods"))
+        st.multiselect("Steps", sorted({*_STEP_COUNTS, *state["steps"]}), **state.bind("steps"))
+        eps = _eps_range(_DEFAULT_MODELS[dataset.name])
+        counts = sorted({20, 100, 200, 500, 1000, 2000, 5000, dataset.sizes["test"], state["images"]})
+        st.select_slider("Images", counts, format_func="{:,}".format, **state.bind("images"))
+        with st.expander("More settings"):
+            st.selectbox("Loss", list(LOSS_TITLES), format_func=LOSS_TITLES.__getitem__, **state.bind("loss"))
+            st.number_input("Seed", 0, 2**31, **state.bind("seed"))
+    return SweepRequest(
+        tuple(state["models"]),
+        tuple(state["methods"]),
+        eps,
+        tuple(sorted(state["steps"])),
+        *(state["norm"], state["loss"], state["seed"], state["images"]),
+    )
+
+
+def _eps_range(model: str) -> tuple[float, ...]:
+    ladder = sorted({*eps_ladder(model, state["norm"]), *(state["eps"] or ())})
+    if not state["eps"]:
+        top = ladder.index(default_eps(model, state["norm"]))
+        state["eps"] = (ladder[max(1, top - 7)], ladder[top])
+    ends = state["eps"] = (min(state["eps"]), max(state["eps"]))
+    st.select_slider("Range of ε", ladder, (ladder[0], ladder[-1]), format_func=format_eps, **state.bind("eps"))
+    eps = tuple(value for value in ladder if ends[0] <= value <= ends[1])
+    st.caption(f"ε = {', '.join(map(format_eps, eps))}")
+    return eps
+
+
+def start_panel(request: SweepRequest) -> None:
+    if not (request.models and request.methods and request.steps):
+        st.info("Choose at least one model, one method and one step count.")
+        return
+    name = request.name()
+    if name == state["sweep"] and (background.is_running(sweep_folder(name)) or sweep_folder(name).exists()):
+        return
+    dataset = DATASETS[state["data"]]
+    downloads = [MODELS[model].title for model in request.models if MODELS[model].needs_download]
+    if request.images > bundled_count(dataset.name) and not dataset.remote("test").path.exists():
+        downloads.append(f"the {dataset.title} test set")
+
+    def start() -> None:
+        state.change(sweep=name)
+        request.start(name)
+
+    with st.container(border=True, horizontal=True, vertical_alignment="center"):
+        st.button("Start the sweep", type="primary", icon=":material/play_arrow:", on_click=start)
+        calls = counted(request.most_gradient_calls() * len(request.models), "gradient call")
+        with st.spinner("Timing this machine…"):
+            seconds = request.most_seconds()
+        st.markdown(
+            f"**Up to about {shell.duration(seconds)}** on this machine, for at most {calls}; "
+            + "less as images flip or converge."
+            + f" First it downloads {' and '.join(downloads)}." * bool(downloads),
+            width="stretch",
+        )
+
+
+def earlier_sweeps() -> None:
+    titles: dict[str, str] = {}
+    for path in sorted(sweep_folder().glob("*/manifest.json"), key=lambda path: -path.stat().st_mtime):
+        try:
+            title = SweepRequest.from_manifest(Store(path.parent).manifest()).title()
+        except InputError:
+            continue
+        titles[path.parent.name] = title + " (running)" * background.is_running(path.parent)
+    if titles.keys() - {state["sweep"]}:
+        st.session_state["earlier"] = None
+        st.selectbox(
+            "Earlier sweeps",
+            list(titles),
+            None,
+            titles.__getitem__,
+            key="earlier",
+            placeholder="Open an earlier sweep",
+            label_visibility="collapsed",
+            on_change=lambda: state.change(sweep=st.session_state["earlier"]),
+        )
