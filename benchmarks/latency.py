@@ -1,0 +1,49 @@
+"""What a user waits for."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import chromium, serving
+from benchmarks.timing import timed
+
+_FWCORE = [sys.executable, "-m", "fwcore"]
+# True once the page has a new verdict, and has drawn all four charts.
+_REDRAWN = """before => {
+    const picture = document.querySelector('img[alt=Original]');
+    return picture && picture.src !== before && !document.querySelector('.fw-running')
+        && document.querySelectorAll('.js-plotly-plot').length === 4
+        && document.querySelector('[data-testid=stApp]').dataset.testScriptState === 'notRunning';
+}"""
+
+
+def browser(device: torch.device) -> None:
+    """From a click on a thumbnail to the finished page: 20 FW steps on cifar10-resnet20."""
+    command = [*_FWCORE, "app", "--device", device, "--port"]
+    with tempfile.TemporaryDirectory() as folder, serving(command, Path(folder)) as address, chromium() as program:
+        page = program.new_page(viewport={"width": 1440, "height": 900})
+
+        def load() -> None:
+            page.goto(address)
+            page.wait_for_function(_REDRAWN, arg="", timeout=120_000)
+
+        def click(index: int) -> None:
+            before = page.get_by_alt_text("Original").get_attribute("src")
+            page.locator(f".st-key-thumb-{index} button").click()
+            page.wait_for_function(_REDRAWN, arg=before)
+
+        print(f"  first page of a fresh server {timed(load)[0]:.1f} s, a later one {timed(load)[0]:.1f} s")
+        waits = [timed(partial(click, index))[0] for index in range(2, 20)]
+        print(f"  change of control: median {statistics.median(waits):.2f} s, slowest {max(waits):.2f} s")
+
+
+def commands(device: torch.device) -> None:
+    """Whole commands, start-up included."""
+    for arguments in (["--help"], ["models"], ["attack", "--device", str(device)]):
+        seconds, _ = timed(partial(subprocess.run, [*_FWCORE, *arguments], check=True, capture_output=True))
+        print(f"  fwcore {arguments[0]:<8}{seconds:5.2f} s")

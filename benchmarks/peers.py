@@ -1,0 +1,51 @@
+"""The peers' attacks behind one signature."""
+
+import sys
+from collections.abc import Callable
+from unittest.mock import MagicMock
+
+import foolbox
+import torch
+import torchattacks
+from torch import Tensor, nn
+
+sys.modules["visdom"] = MagicMock()  # adv_lib imports it only for plotting
+
+from adv_lib import attacks as adv_lib  # noqa: E402
+
+Pgd = Callable[[nn.Module, Tensor, Tensor, float, float, int], Tensor]
+
+
+def foolbox_model(model: nn.Module, images: Tensor) -> object:
+    return foolbox.PyTorchModel(model, bounds=(0, 1), device=images.device)
+
+
+def _torchattacks(model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int) -> Tensor:
+    return torch.as_tensor(torchattacks.PGD(model, eps, size, steps)(images, labels))
+
+
+def _foolbox(model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int) -> Tensor:
+    attack = foolbox.attacks.LinfPGD(abs_stepsize=size, steps=steps)
+    return torch.as_tensor(attack.run(foolbox_model(model, images), images, labels, epsilon=eps))
+
+
+def _adv_lib(model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int) -> Tensor:
+    return torch.as_tensor(adv_lib.pgd_linf(model, images, labels, eps, steps=steps, absolute_step_size=size))
+
+
+LINF_PGD: dict[str, Pgd] = {"torchattacks": _torchattacks, "Foolbox": _foolbox, "adversarial-library": _adv_lib}
+
+
+def sparse_l1_descent(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    attack = foolbox.attacks.SparseL1DescentAttack(steps=steps)
+    return torch.as_tensor(attack(foolbox_model(model, images), images, labels, epsilons=eps)[1])
+
+
+def in_batches(attack: Callable[[Tensor, Tensor], Tensor], images: Tensor, labels: Tensor, size: int) -> Tensor:
+    return torch.cat([attack(*batch).detach() for batch in zip(images.split(size), labels.split(size), strict=True)])
+
+
+@torch.no_grad()
+def accuracy(model: nn.Module, images: Tensor, labels: Tensor) -> float:
+    predictions = torch.cat([model(batch).argmax(1) for batch in images.split(32)])
+    return float((predictions == labels).float().mean())

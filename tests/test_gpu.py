@@ -1,0 +1,37 @@
+"""A GPU must agree with the CPU. These are skipped where there is none."""
+
+import pytest
+import torch
+from toys import BOUNDED_METHODS, MNIST_EPS, ORDERS
+
+import fwcore
+from fwcore.devices import resolve_device
+from fwcore.models.training import train
+
+pytestmark = pytest.mark.skipif(resolve_device().type == "cpu", reason="no GPU")
+
+
+@pytest.mark.parametrize("norm", ORDERS)
+@pytest.mark.parametrize("method", BOUNDED_METHODS)
+def test_attacks_agree_with_the_cpu(cnn, digits, method, norm):
+    options = {"method": method, "norm": norm, "eps": MNIST_EPS[norm], "steps": 10, "trace": True}
+    on_gpu, on_cpu = (fwcore.attack(cnn, *digits, device=device, **options) for device in ("auto", "cpu"))
+    assert on_gpu.device != "CPU"
+    assert on_gpu.adversarial.is_cpu
+    assert next(cnn.parameters()).is_cpu
+    assert on_gpu.norm(norm).max() <= MNIST_EPS[norm] * (1 + 1e-5)
+    assert on_gpu.accuracy == pytest.approx(on_cpu.accuracy, abs=0.03)
+    assert fwcore.round_to_8bit(cnn, on_gpu).pixels.dtype == torch.uint8
+
+
+def test_sweeps_agree_with_the_cpu(logreg, digits):
+    runs = [
+        fwcore.sweep(logreg, *digits, methods=["afw", "pgd"], eps=[1, 4], device=device) for device in ("auto", "cpu")
+    ]
+    for table in ("table", "exact"):
+        on_gpu, on_cpu = (getattr(run, table)().accuracy.tolist() for run in runs)
+        assert on_gpu == pytest.approx(on_cpu, abs=0.011)
+
+
+def test_training_learns(tmp_path):
+    assert train("mnist-cnn", tmp_path, epochs=2, limit=5000)[1] > 0.85
