@@ -7,11 +7,14 @@ from unittest.mock import MagicMock
 import foolbox
 import torch
 import torchattacks
+from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor, nn
 
 sys.modules["visdom"] = MagicMock()  # adv_lib imports it only for plotting
 
 from adv_lib import attacks as adv_lib  # noqa: E402
+
+__all__ = ["adv_lib"]
 
 Pgd = Callable[[nn.Module, Tensor, Tensor, float, float, int], Tensor]
 
@@ -39,6 +42,11 @@ LINF_PGD: dict[str, Pgd] = {"torchattacks": _torchattacks, "Foolbox": _foolbox, 
 def sparse_l1_descent(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
     attack = foolbox.attacks.SparseL1DescentAttack(steps=steps)
     return torch.as_tensor(attack(foolbox_model(model, images), images, labels, epsilons=eps)[1])
+
+
+def apgd_linf(model: nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
+    attack = APGDAttack(model, n_iter=100, norm="Linf", eps=eps, seed=0, device=images.device)
+    return torch.as_tensor(attack.perturb(images, labels))
 
 
 def in_batches(attack: Callable[[Tensor, Tensor], Tensor], images: Tensor, labels: Tensor, size: int) -> Tensor:

@@ -11,26 +11,34 @@ if TYPE_CHECKING:
     from fwcore.attacks.search import StopReason as StopReason
     from fwcore.data.datasets import load_dataset as load_dataset
     from fwcore.errors import FwcoreError as FwcoreError
+    from fwcore.evaluation.checklist import diagnose as diagnose
     from fwcore.evaluation.results import load_sweep as load_sweep
     from fwcore.evaluation.sweep import sweep as sweep
-    from fwcore.models.catalogue import load_model as load_model
+    from fwcore.evaluation.transfer import transfer_matrix as transfer_matrix
     from fwcore.models.classifier import prepare as prepare
+    from fwcore.models.defences import Ensemble as Ensemble
+    from fwcore.models.defences import defend as defend
+    from fwcore.models.pipelines import load_model as load_model
 
 __version__ = "0.1.0"
 
 # Imported on first use: torch takes seconds to load, and `fwcore --help` needs none of it.
 _HOMES = {
     "AttackResult": "attacks.result",
+    "Ensemble": "models.defences",
     "FwcoreError": "errors",
     "StepKind": "attacks.method",
     "StopReason": "attacks.search",
     "attack": "attacks.api",
+    "defend": "models.defences",
+    "diagnose": "evaluation.checklist",
     "load_dataset": "data.datasets",
-    "load_model": "models.catalogue",
+    "load_model": "models.pipelines",
     "load_sweep": "evaluation.results",
     "prepare": "models.classifier",
     "round_to_8bit": "attacks.eight_bit",
     "sweep": "evaluation.sweep",
+    "transfer_matrix": "evaluation.transfer",
 }
 __all__ = list(_HOMES)
 

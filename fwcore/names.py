@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fwcore.errors import InputError
 
 NORMS = {"l1": "ℓ1", "l2": "ℓ2", "linf": "ℓ∞"}
+ALL_NORMS = {"l0": "ℓ0", **NORMS}  # ℓ0 counts changed values; only cw works in it
+EAD_RULES = {"l1": "Least ℓ1 norm", "en": "Least elastic-net distance"}
 LOSS_TITLES = {"ce": "Cross-entropy", "margin": "Margin"}
 STEP_RULE_TITLES = {"classic": "2/(k+2)", "constant": "Constant", "sqrt": "1/√k", "adaptive": "Adaptive"}
 
@@ -16,9 +18,14 @@ class MethodInfo:
     summary: str
     options: tuple[str, ...]  # the settings that mean something to this method alone
     frank_wolfe: bool = False
+    minimises_norm: bool = False
+    norms: tuple[str, ...] = tuple(NORMS)  # the first is the default
+    steps: int = 20
 
 
-_STEPPING = ("step_rule", "step_size")
+_BOUNDED = ("loss", "random_start", "restarts", "keep", "loss_tolerance")
+_MINIMUM_NORM = ("confidence", "candidates")
+_STEPPING = (*_BOUNDED, "step_rule", "step_size")
 _FW = (*_STEPPING, "gap_tolerance")
 _PROJECTED = (*_STEPPING, "l1_share")
 
@@ -47,7 +54,9 @@ METHODS = {
         _FW,
         True,
     ),
-    "fgsm": MethodInfo("Fast gradient (FGSM)", "FGSM", "Spends the whole budget in one step, on one gradient.", ()),
+    "fgsm": MethodInfo(
+        "Fast gradient (FGSM)", "FGSM", "Spends the whole budget in one step, on one gradient.", _BOUNDED
+    ),
     "bim": MethodInfo(
         "Basic iterative (BIM)", "BIM", "Takes small uphill steps, each projected back into the budget.", _PROJECTED
     ),
@@ -59,6 +68,33 @@ METHODS = {
         "MI-FGSM",
         "Takes projected steps along a running sum of normalised gradients.",
         (*_PROJECTED, "momentum"),
+    ),
+    "cw": MethodInfo(
+        "Carlini-Wagner",
+        "C&W",
+        "Finds the smallest flip, by trading its size against the margin.",
+        (*_MINIMUM_NORM, "searches"),
+        minimises_norm=True,
+        norms=("l2", "linf", "l0"),
+        steps=200,
+    ),
+    "deepfool": MethodInfo(
+        "DeepFool",
+        "DeepFool",
+        "Jumps to the nearest decision boundary as if it were flat, until it is across.",
+        _MINIMUM_NORM,
+        minimises_norm=True,
+        norms=("l2", "linf", "l1"),
+        steps=50,
+    ),
+    "ead": MethodInfo(
+        "Elastic net (EAD)",
+        "EAD",
+        "Carlini-Wagner with an ℓ1 penalty, which shrinks needless changes to zero.",
+        (*_MINIMUM_NORM, "searches", "beta", "rule"),
+        minimises_norm=True,
+        norms=("l1",),
+        steps=200,
     ),
 }
 
@@ -79,7 +115,7 @@ def format_eps(eps: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def row_title(method: str, steps: int) -> str:

@@ -24,6 +24,25 @@ def test_attacks_agree_with_the_cpu(cnn, digits, method, norm):
     assert fwcore.round_to_8bit(cnn, on_gpu).pixels.dtype == torch.uint8
 
 
+@pytest.mark.parametrize(
+    ("method", "norm"),
+    [("cw", "l2"), ("cw", "linf"), ("cw", "l0"), ("deepfool", "l2"), ("deepfool", "l1"), ("ead", "l1")],
+)
+def test_minimum_norm_attacks_agree_with_the_cpu(cnn, digits, method, norm):
+    on_gpu, on_cpu = (
+        fwcore.attack(cnn, *digits, method=method, norm=norm, device=device) for device in ("auto", "cpu")
+    )
+    assert on_gpu.accuracy == pytest.approx(on_cpu.accuracy, abs=0.02)
+    assert on_gpu.norm(norm).median() == pytest.approx(on_cpu.norm(norm).median(), rel=0.15)
+
+
+@pytest.mark.parametrize("defence", ["jpeg", "bits", "noise", "resize"])
+def test_defences_are_broken(cnn, digits, defence):
+    diagnosis = fwcore.diagnose(fwcore.defend(cnn, defence), *digits, eps=0.3)
+    assert diagnosis.flagged
+    assert diagnosis.adaptive.accuracy < 0.1
+
+
 def test_sweeps_agree_with_the_cpu(logreg, digits):
     runs = [
         fwcore.sweep(logreg, *digits, methods=["afw", "pgd"], eps=[1, 4], device=device) for device in ("auto", "cpu")

@@ -90,10 +90,10 @@ def test_batched_frank_wolfe_equals_a_one_image_reference(method, norm):
 @pytest.mark.parametrize(("method", "norm"), list(itertools.product(["afw", "pfw"], ORDERS)))
 def test_active_set_stays_a_convex_combination_of_distinct_atoms(method, norm, rule):
     model, images = smooth_network(), random_images(16, 1, 3, 4)
-    settings = Settings(method=method, norm=norm, eps=TOY_EPS[norm], steps=30, step_rule=rule, restarts=2)
+    settings = Settings.of(method=method, norm=norm, eps=TOY_EPS[norm], steps=30, step_rule=rule, restarts=2)
     objective = Objective(fwcore.prepare(model, images, "cpu"), images, model(images).argmax(1), settings)
     clean = objective.clean(with_gradient=True)
-    for now in Search(objective, settings, clean, ~clean.met).run():
+    for now in Search(objective, clean, ~clean.met).run():
         weights, atoms = now.method.active.weights, now.method.active.atoms
         assert (weights >= 0).all()
         assert torch.allclose(weights.sum(1), torch.ones(len(weights)))

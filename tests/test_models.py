@@ -27,6 +27,8 @@ PROMISED = {
     "mnist-logreg": 0.925,
     "mnist-cnn": 0.99,
     "cifar10-resnet20": 0.90,
+    "mnist-cnn-robust": 0.98,
+    "cifar10-resnet20-robust": 0.65,
     "cifar10-vgg19-slim": 0.87,
     "cifar10-vit-tiny": 0.92,
     "cifar10-vit": 0.9728,

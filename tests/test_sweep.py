@@ -62,7 +62,9 @@ def test_every_cell_equals_separate_attacks_with_flips_carried_up(logreg, digits
             assert (cell.eps, cell.accuracy) == (eps, (right - int(flipped.sum())) / 200)
             assert (cell.accuracy_low, cell.accuracy_high) == pytest.approx(tuple(interval), abs=1e-6)
             assert cell.success_rate == int(flipped.sum()) / right
-            assert (cell.mean_nnz, cell.gradient_calls) == pytest.approx((nnz.sum() / right, calls / 200), rel=0.01)
+            assert (cell.mean_nnz, cell.gradient_calls) == pytest.approx(
+                (nnz.sum().item() / right, calls.item() / 200), rel=0.01
+            )
 
     exact = [linear_survivors(logreg, *digits, norm, eps).sum().item() / 200 for eps in budgets]
     assert result.exact().accuracy.tolist() == exact

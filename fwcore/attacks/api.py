@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from fwcore.attacks.inputs import checked_classes, checked_images
 from fwcore.attacks.objective import Objective
 from fwcore.attacks.result import AttackResult
-from fwcore.attacks.search import Search, images_in_flight
+from fwcore.attacks.search import Search, images_in_flight, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
 from fwcore.attacks.trace import Recorder, Trace
 from fwcore.devices import DeviceLike, describe_device
@@ -27,26 +28,29 @@ def attack(
     labels: Any = None,
     *,
     method: str = "fw",
-    norm: str = "l1",
+    norm: str | None = None,
     eps: float | None = None,
-    steps: int = 20,
+    steps: int | None = None,
     seed: int = 0,
     target: Any = None,
     device: DeviceLike = None,
     trace: bool = False,
     on_step: Callable[[Trace], None] | None = None,
+    heartbeat: Callable[[], None] = lambda: None,
     **options: Any,
 ) -> AttackResult:
     """Search for a perturbation of each image, within `eps`, that changes the model's answer.
 
+    cw, deepfool and ead search for the smallest one, so for them `eps` is an optional cap.
+
     `model` maps [0, 1] images to logits. Without `labels` its own predictions are used. `on_step`
-    gets the trace so far after every step, and cancels the attack by raising. `options` are the
-    other fields of `Settings`.
+    gets the trace so far after every step, and `heartbeat` is called without one; either cancels
+    the attack by raising. `options` are the other fields of `Settings`.
     """
     started = time.perf_counter()
-    settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options).resolved()
+    settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options)
     images = checked_images(images).clone(memory_format=torch.contiguous_format)
-    trace_length = settings.restarts * (settings.steps + 1) if trace or on_step else 0
+    trace_length = settings.runs * (settings.steps + 1) if trace or on_step else 0
     if trace_length * images.numel() > MAX_TRACE_VALUES:
         raise InputError("The trace would take over 2 GB; trace fewer images or fewer steps.")
     classifier = prepare(model, images, device)
@@ -60,10 +64,11 @@ def attack(
     parts, recorder = [], None
     for some, classes in zip(images.split(group), (labels if target is None else target).split(group), strict=True):
         objective = Objective(classifier, some, classes, settings, targeted=target is not None)
-        clean = objective.clean(with_gradient=not settings.random_start)
-        search = Search(objective, settings, clean, ~clean.met, with_gap=bool(trace_length))
+        clean = objective.clean(with_gradient=starts_from_clean_gradient(settings))
+        search = Search(objective, clean, ~clean.met, with_gap=bool(trace_length))
         recorder = Recorder(objective, clean, trace_length) if trace_length else None
-        for iterate in search.run(judge_last=True):
+        for iterate in search.run(last="judge"):
+            heartbeat()
             if recorder:
                 recorder.record(iterate)
                 if on_step:
@@ -88,7 +93,7 @@ def attack(
         original=images,
         labels=labels,
         target=target,
-        settings=settings,
+        settings=replace(settings, eot=settings.draws(True) if classifier.random else None),
         device=describe_device(classifier.device),
         seconds=time.perf_counter() - started,
         trace=recorder.trace() if recorder else None,

@@ -32,7 +32,9 @@ class _OnActiveSet(FrankWolfe):
         size = self.rule.size(step, evaluation.score).minimum(cap)
         dropped = (kind != StepKind.FRANK_WOLFE) & (size >= _NEARLY * cap) & (dot(best, worst) == 0)
         self.active.reweigh((self.active.weights + size[:, None] * direction) * (1 - worst * dropped[:, None]))
-        return Move(self.active.point(), kind.masked_fill(dropped, StepKind.DROP), size, self.active.size())
+        move = Move.plain(self.active.point(), StepKind.NONE, size)
+        move.kind, move.atoms = kind.masked_fill(dropped, StepKind.DROP), self.active.size()
+        return move
 
     @abstractmethod
     def _direction(self, best: Tensor, worst: Tensor, prefers_away: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from fwcore.attacks.method import Method, Move, StepKind
+from fwcore.attacks.method import BoundedMethod, Move, StepKind
 from fwcore.attacks.objective import Evaluation
 
 
-class FrankWolfe(Method):
+class FrankWolfe(BoundedMethod):
     def longest_step(self, first: float) -> float:
         return 1.0
 

@@ -1,6 +1,7 @@
 """The function of δ that an attack climbs, for a batch of images."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from fwcore.attacks.losses import LOSSES
 from fwcore.attacks.settings import Settings
 from fwcore.models.classifier import Classifier
+from fwcore.models.passes import Pass
 from fwcore.per_image import PerImage
 
 
@@ -31,16 +33,17 @@ class Objective(PerImage):
         self.originals = images.to(classifier.device).flatten(1)
         self.classes = classes.to(classifier.device)
         self.targeted = targeted
-        self.loss = LOSSES[settings.loss]
-        self.box = settings.box
-        self.seed = settings.seed
+        self.settings = settings
+        self.loss = LOSSES[settings.loss or "ce"]
+        self.draws = settings.draws(classifier.random)
+        self.step = 0  # a random defence tosses new coins at each one
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def images(self, delta: Tensor) -> Tensor:
         perturbed = self.originals + delta
-        return (perturbed.clamp_(0, 1) if self.box else perturbed).view(-1, *self.classifier.shape)
+        return (perturbed.clamp_(0, 1) if self.settings.box else perturbed).view(-1, *self.classifier.shape)
 
     def is_met(self, logits: Tensor) -> Tensor:
         return (logits.argmax(1) == self.classes) == self.targeted
@@ -48,40 +51,70 @@ class Objective(PerImage):
     def generators(self, restart: int) -> list[np.random.Generator]:
         """One for each image, seeded by its content, so that its place in a batch changes nothing."""
         rows = self.originals.cpu().contiguous().numpy()
-        return [np.random.default_rng([self.seed, restart, zlib.crc32(row.data)]) for row in rows]
+        return [np.random.default_rng([self.settings.seed, restart, zlib.crc32(row.data)]) for row in rows]
 
     def evaluate(self, delta: Tensor, with_gradient: bool) -> Evaluation:
+        def scores(logits: Tensor, rows: slice) -> Tensor:
+            return self.loss.score(logits, self.classes[rows], self.targeted)[:, None]
+
+        logits, gradients = self._differentiate(delta, scores if with_gradient else None)
+        return self.evaluation(logits, gradients.flatten(1))
+
+    def rival_gradients(self, delta: Tensor, rivals: Tensor) -> Tensor:
+        """[images, rivals, values]: the gradient of each rival's logit less the image's own."""
+
+        def leads(logits: Tensor, rows: slice) -> Tensor:
+            return logits.gather(1, rivals[rows]) - logits.gather(1, self.classes[rows, None])
+
+        return self._differentiate(delta, leads)[1]
+
+    def _differentiate(self, delta: Tensor, outputs: Callable[[Tensor, slice], Tensor] | None) -> tuple[Tensor, ...]:
+        """The logits, and the gradient of each column of `outputs`. Over several draws both are means: EOT."""
         images = self.images(delta)
 
-        def differentiate(rows: slice) -> tuple[Tensor, Tensor]:
-            batch = images[rows].requires_grad_(with_gradient)
-            with torch.set_grad_enabled(with_gradient):
-                logits = self.classifier.logits(batch)
-                if not with_gradient:
-                    return logits, delta[rows, :0]
-                total = self.loss.score(logits, self.classes[rows], self.targeted).sum()
-            return logits.detach(), input_gradient(total, batch)
+        def one_draw(rows: slice, draw: int) -> tuple[Tensor, Tensor]:
+            batch = images[rows].requires_grad_(outputs is not None)
+            with torch.set_grad_enabled(outputs is not None):
+                logits = self.classifier.logits(
+                    batch, Pass((self.settings.seed, self.step, draw), self.settings.adaptive)
+                )
+                if outputs is None:
+                    return logits, delta[rows, :0, None]
+                gradients = [_input_gradient(total, batch) for total in outputs(logits, rows).sum(0)]
+            return logits.detach(), torch.stack(gradients, 1)
 
-        return self._evaluation(*self.classifier.in_batches(differentiate, len(self)))
+        def all_draws(rows: slice) -> tuple[Tensor, ...]:
+            draws = [one_draw(rows, draw) for draw in range(self.draws)]
+            return (
+                draws[0] if len(draws) == 1 else tuple(torch.stack(part).mean(0) for part in zip(*draws, strict=True))
+            )
+
+        return self.classifier.in_batches(all_draws, len(self))
 
     def clean(self, with_gradient: bool) -> Evaluation:
         """At δ = 0. One draw of a random model would say little about whether it gets an image right."""
         zero = torch.zeros_like(self.originals)
-        seen = self.evaluate(zero, with_gradient)
-        return self._evaluation(self.judge(zero).logits, seen.gradient) if self.classifier.random else seen
+        if not self.classifier.random:
+            return self.evaluate(zero, with_gradient)
+        judged = self.judge(zero)
+        return self.evaluation(judged.logits, self.evaluate(zero, True).gradient) if with_gradient else judged
+
+    def blank(self) -> Evaluation:
+        """Stands in for the clean evaluation where nothing will read it."""
+        return self.evaluation(self.originals.new_zeros(len(self), self.classifier.classes), self.originals[:, :0])
 
     def judge(self, delta: Tensor) -> Evaluation:
         """The verdict of the caller's own model."""
-        return self._evaluation(self.classifier.judge(self.images(delta)), delta[:, :0])
+        return self.evaluation(self.classifier.judge(self.images(delta)), delta[:, :0])
 
-    def _evaluation(self, logits: Tensor, gradient: Tensor) -> Evaluation:
+    def evaluation(self, logits: Tensor, gradient: Tensor) -> Evaluation:
         score = self.loss.score(logits, self.classes, self.targeted)
         return Evaluation(logits, score, self.loss.log_slope(score, self.targeted), self.is_met(logits), gradient)
 
 
-def input_gradient(total: Tensor, images: Tensor) -> Tensor:
+def _input_gradient(total: Tensor, images: Tensor) -> Tensor:
     """Flat and finite; zero where the model passes no gradient at all."""
     if not total.requires_grad:
         return torch.zeros_like(images).flatten(1)
-    (gradient,) = torch.autograd.grad(total, images, allow_unused=True, materialize_grads=True)
+    (gradient,) = torch.autograd.grad(total, images, retain_graph=True, allow_unused=True, materialize_grads=True)
     return gradient.flatten(1).nan_to_num(0.0, 1e18, -1e18)

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fwcore.attacks.method import Method, Move, StepKind
+from fwcore.attacks.method import BoundedMethod, Move, StepKind
 from fwcore.attacks.objective import Evaluation
 from fwcore.geometry.feasible_set import rescaled
 
 
-class FastGradient(Method):
+class FastGradient(BoundedMethod):
     """The best point for the linearised loss. On ℓ∞ that is clip(x + ε·sign(g))."""
 
     def step(self, step: int, delta: Tensor, evaluation: Evaluation, vertex: Tensor | None) -> Move:
@@ -17,7 +17,7 @@ class FastGradient(Method):
         return Move.plain(self.region.oracle(evaluation.gradient), StepKind.PROJECTED, size)
 
 
-class ProjectedGradient(Method):
+class ProjectedGradient(BoundedMethod):
     def direction(self, gradient: Tensor) -> Tensor:
         return gradient
 
@@ -31,6 +31,9 @@ class MomentumIterative(ProjectedGradient):
     def start(self, delta: Tensor) -> Move:
         self.velocity = torch.zeros_like(delta)
         return super().start(delta)
+
+    def is_stuck(self, step: int, move: Move, evaluation: Evaluation) -> Tensor:
+        return super().is_stuck(step, move, evaluation) & (self.velocity.abs().amax(1) == 0)
 
     def direction(self, gradient: Tensor) -> Tensor:
         self.velocity = (self.settings.momentum or 0.0) * self.velocity + F.normalize(rescaled(gradient), p=1)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from fwcore.attacks.settings import Settings
+from fwcore.attacks.settings import Settings, check_choice
 from fwcore.attacks.trace import Trace
+from fwcore.geometry.halfspace import sizes
+from fwcore.names import ALL_NORMS
 
 
 @dataclass(frozen=True)
@@ -61,5 +62,5 @@ class AttackResult:
 
     def norm(self, name: str) -> Tensor:
         """The size of each perturbation in "l0", "l1", "l2" or "linf"."""
-        sizes: Tensor = torch.linalg.vector_norm(self.delta.flatten(1), float(name.removeprefix("l")), dim=1)
-        return sizes
+        check_choice("norm", name, ALL_NORMS)
+        return sizes(self.delta.flatten(1), name)

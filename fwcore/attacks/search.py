@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from fwcore.attacks.away_steps import AwayStepFrankWolfe, PairwiseFrankWolfe
+from fwcore.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerLinf
+from fwcore.attacks.deepfool import DeepFool
 from fwcore.attacks.frank_wolfe import FrankWolfe, MomentumFrankWolfe
-from fwcore.attacks.method import Method, Move
+from fwcore.attacks.method import BoundedMethod, Method, Move
 from fwcore.attacks.objective import Evaluation, Objective
+from fwcore.attacks.penalty import CarliniWagnerL2, ElasticNet
 from fwcore.attacks.projected import FastGradient, MomentumIterative, ProjectedGradient
 from fwcore.attacks.settings import Settings
-from fwcore.geometry import FEASIBLE_SETS
 from fwcore.names import METHODS
 from fwcore.per_image import PerImage, dot
 
@@ -26,6 +29,11 @@ METHOD_CLASSES: dict[str, type[Method]] = {
     "bim": ProjectedGradient,
     "pgd": ProjectedGradient,
     "mifgsm": MomentumIterative,
+    "cw l2": CarliniWagnerL2,
+    "cw linf": CarliniWagnerLinf,
+    "cw l0": CarliniWagnerL0,
+    "deepfool": DeepFool,
+    "ead": ElasticNet,
 }
 SETTLING_STEPS = 5
 _VALUES_IN_FLIGHT = 1 << 26  # 256 MB of float32
@@ -46,7 +54,7 @@ class Best(PerImage):
 
     delta: Tensor
     logits: Tensor
-    score: Tensor
+    merit: Tensor
     met: Tensor
     judged: Tensor  # whether `logits` came from the caller's own model
     step: Tensor
@@ -60,7 +68,6 @@ class Iterate(PerImage):
     """The images that are still being attacked, at one step."""
 
     rows: Tensor
-    objective: Objective
     method: Method
     move: Move
     evaluation: Evaluation
@@ -71,91 +78,106 @@ class Iterate(PerImage):
 
 def images_in_flight(settings: Settings, values: int) -> int:
     """How many images one search may hold. The model sees them in batches, which stay full as images finish."""
-    vectors = 32 + (2 * settings.steps if settings.method in ("afw", "pfw") else 0)
+    vectors = 32 + (2 * settings.steps if settings.method in ("afw", "pfw") else 2 * (settings.candidates or 0))
     return max(1, min(2000, _VALUES_IN_FLIGHT // (vectors * values)))
 
 
+def starts_from_clean_gradient(settings: Settings) -> bool:
+    return not (settings.random_start or settings.minimises_norm)
+
+
 class Search:
-    def __init__(
-        self, objective: Objective, settings: Settings, clean: Evaluation, wanted: Tensor, with_gap: bool = False
-    ) -> None:
+    def __init__(self, objective: Objective, clean: Evaluation, wanted: Tensor, with_gap: bool = False) -> None:
         """Attack the rows in the mask `wanted`. `clean` is at δ = 0, and its gradient is reused."""
-        self.objective, self.settings, self.clean, self.wanted = objective, settings.resolved(), clean, wanted
-        self.with_gap = with_gap or METHODS[settings.method].frank_wolfe
+        self.objective, self.settings, self.wanted = objective, objective.settings, wanted
+        clean = self.clean = objective.evaluation(clean.logits, clean.gradient)  # a sweep's methods differ in loss
+        self.with_gap = with_gap or METHODS[self.settings.method].frank_wolfe
+        # A random model flips by luck now and then, so stopping there would keep the luck and lose the attack.
+        self.early_stop = self.settings.early_stop and not objective.classifier.random
         zeros = torch.zeros_like(objective.classes)
         self.best = Best(
             delta=torch.zeros_like(objective.originals),
             logits=clean.logits.clone(),
-            score=clean.score.clone(),
+            merit=clean.score.clone(),
             met=clean.met.clone(),
-            judged=zeros.bool(),
+            judged=zeros.bool() | objective.classifier.random,
             step=zeros.clone(),
             flip_step=zeros - 1,
             gradient_calls=zeros.clone(),
             stop=torch.where(wanted, StopReason.STEPS, StopReason.NOT_ATTACKED),
         )
 
-    def run(self, judge_last: bool = False) -> Iterator[Iterate]:
+    def run(self, last: Literal["score", "judge", "skip"] = "score") -> Iterator[Iterate]:
         """Yield every iterate, with `best` up to date. Steps count on through restarts.
 
-        With `judge_last` the caller's model scores the last iterate, which saves judging it again.
+        `last` is for the last iterate: "judge" has the caller's model score it, which saves judging it
+        again; "skip" keeps it unseen.
         """
-        settings = self.settings
-        for restart in range(settings.restarts):
-            rows = (self.wanted & ~(self.best.met & (settings.early_stop and restart > 0))).nonzero()[:, 0]
+        for restart in range(self.settings.runs):
+            rows = (self.wanted & ~(self.best.met & (self.early_stop and restart > 0))).nonzero()[:, 0]
             if len(rows):
-                yield from self._climb(self._start(rows, restart), judge_last)
+                yield from self._climb(self._start(rows, restart), last)
 
     def _start(self, rows: Tensor, restart: int) -> Iterate:
         settings, objective = self.settings, self.objective.select(rows)
-        region = FEASIBLE_SETS[settings.norm](objective.originals, settings.eps, settings.box)
-        method = METHOD_CLASSES[settings.method](region, settings)
-        if settings.random_start or restart:
-            delta = region.random_point(objective.generators(restart))
+        objective.step = restart * (settings.steps + 1)
+        method_class = METHOD_CLASSES.get(f"{settings.method} {settings.norm}") or METHOD_CLASSES[settings.method]
+        method = method_class(objective, settings)
+        if isinstance(method, BoundedMethod) and (settings.random_start or restart):
+            delta = method.region.random_point(objective.generators(restart))
             evaluation = objective.evaluate(delta, with_gradient=True)
         else:
             delta, evaluation = torch.zeros_like(objective.originals), self.clean.select(rows)
         self.best.stop[rows] = StopReason.STEPS
-        return Iterate(rows, objective, method, method.start(delta), evaluation, restart * (settings.steps + 1))
+        return Iterate(rows, method, method.start(delta), evaluation, objective.step)
 
-    def _climb(self, now: Iterate, judge_last: bool) -> Iterator[Iterate]:
-        settings = self.settings
+    def _climb(self, now: Iterate, last: str) -> Iterator[Iterate]:
+        best, draws, steps = self.best, self.objective.draws, now.method.steps
         peaks = torch.full((len(self.wanted), SETTLING_STEPS + 1), -torch.inf, device=now.rows.device)
-        for step in range(settings.steps):
-            self.best.gradient_calls[now.rows] += 1
-            if self.with_gap:
+        for step in range(steps):
+            best.gradient_calls[now.rows] += draws * now.method.wants_gradient(step)
+            if self.with_gap and isinstance(now.method, BoundedMethod):
                 now.vertex = now.method.region.oracle(now.evaluation.gradient)
                 now.gap = dot(now.evaluation.gradient, now.vertex - now.move.delta)
-            self._remember(now, judged=False)
+            flips = self._remember(now, judged=False)
             yield now
-            stop = self._reasons_to_stop(now, step, peaks)
+            stop = self._reasons_to_stop(now, step, flips, peaks)
             if stop.any():
-                self.best.stop[now.rows] = stop
+                best.stop[now.rows] = stop
                 now = now.select((stop == StopReason.STEPS).nonzero()[:, 0])
                 if not len(now.rows):
                     return
-            last = step == settings.steps - 1
-            now.move = now.method.step(step, now.move.delta, now.evaluation, now.vertex)
-            if last and judge_last:
-                now.evaluation = now.objective.judge(now.move.delta)
+            method, final = now.method, step == steps - 1
+            now.move = method.step(step, now.move.delta, now.evaluation, now.vertex)
+            best.gradient_calls[now.rows] += draws * method.gradient_calls(step)
+            now.step = method.objective.step = now.step + 1
+            now.vertex = now.gap = None
+            if final and last == "skip":
+                best.delta[now.rows] = now.move.delta
+                return
+            if final and last == "judge":
+                now.evaluation = method.objective.judge(now.move.delta)
             else:
-                now.evaluation = now.objective.evaluate(now.move.delta, with_gradient=not last)
-            now.step, now.vertex, now.gap = now.step + 1, None, None
-        self._remember(now, judged=judge_last)
+                now.evaluation = method.objective.evaluate(
+                    now.move.delta, not final and method.wants_gradient(step + 1)
+                )
+        self._remember(now, judged=last == "judge")
         yield now
 
-    def _remember(self, now: Iterate, judged: bool) -> None:
-        best, rows, seen = self.best, now.rows, now.evaluation
-        best.flip_step[rows[seen.met & (best.flip_step[rows] < 0)]] = now.step
+    def _remember(self, now: Iterate, judged: bool) -> Tensor:
+        best, rows = self.best, now.rows
+        flips, merit = now.method.rank(now.move.delta, now.evaluation)
+        best.flip_step[rows[flips & (best.flip_step[rows] < 0)]] = now.step
         # A flip beats any loss: with many classes the highest cross-entropy may still be classified right.
-        better = torch.where(seen.met == best.met[rows], seen.score > best.score[rows], seen.met)
+        better = torch.where(flips == best.met[rows], merit > best.merit[rows], flips)
         chosen = (better | (self.settings.keep == "last")).nonzero()[:, 0]
         rows = rows[chosen]
-        best.delta[rows], best.logits[rows] = now.move.delta[chosen], seen.logits[chosen]
-        best.score[rows], best.met[rows] = seen.score[chosen], seen.met[chosen]
+        best.delta[rows], best.logits[rows] = now.move.delta[chosen], now.evaluation.logits[chosen]
+        best.merit[rows], best.met[rows] = merit[chosen], flips[chosen]
         best.step[rows], best.judged[rows] = now.step, judged
+        return flips
 
-    def _reasons_to_stop(self, now: Iterate, step: int, peaks: Tensor) -> Tensor:
+    def _reasons_to_stop(self, now: Iterate, step: int, flips: Tensor, peaks: Tensor) -> Tensor:
         settings, seen = self.settings, now.evaluation
         stop = torch.zeros_like(now.rows)
         if settings.loss_tolerance is not None:
@@ -166,10 +188,8 @@ class Search:
         if settings.gap_tolerance is not None and now.gap is not None and now.vertex is not None:
             # Relative to the oracle's whole gain, so that the model's scale does not matter.
             stop.masked_fill_(now.gap <= settings.gap_tolerance * dot(seen.gradient, now.vertex), StopReason.GAP)
-        if not settings.momentum or step == 0 or settings.gap_tolerance is not None:
-            stop.masked_fill_(seen.gradient.abs().amax(1) == 0, StopReason.ZERO_GRADIENT)
-        if settings.early_stop:
-            stop.masked_fill_(seen.met, StopReason.FLIPPED)
+        stop.masked_fill_(now.method.is_stuck(step, now.move, seen), StopReason.ZERO_GRADIENT)
+        stop.masked_fill_((flips & self.early_stop) | now.method.is_done(step, seen), StopReason.FLIPPED)
         return stop
 
     def judge(self, mask: Tensor) -> None:
@@ -178,5 +198,4 @@ class Search:
         rows = (mask & ~best.judged).nonzero()[:, 0]
         if len(rows):
             verdict = self.objective.select(rows).judge(best.delta[rows])
-            best.logits[rows], best.score[rows], best.met[rows] = verdict.logits, verdict.score, verdict.met
-            best.judged[rows] = True
+            best.logits[rows], best.met[rows], best.judged[rows] = verdict.logits, verdict.met, True

@@ -20,6 +20,7 @@ class Trace:
     step_kind: Tensor  # of the step that led here; a StepKind
     step_size: Tensor
     active_set_size: Tensor
+    constant: Tensor  # the penalty constant c of cw and ead; NaN for the others
     nnz: Tensor
     iterate: Tensor  # the perturbed image
 
@@ -40,6 +41,7 @@ class Recorder:
             "step_kind": torch.full((count,), StepKind.NONE),
             "step_size": torch.zeros(count),
             "active_set_size": torch.zeros(count, dtype=torch.long),
+            "constant": torch.full((count,), torch.nan),
             "nnz": torch.zeros(count, dtype=torch.long),
             "iterate": self._originals.view(-1, *objective.classifier.shape),
         }
@@ -56,7 +58,7 @@ class Recorder:
 
     def record(self, now: Iterate) -> None:
         self._fill_to(now.step + 1)
-        objective, seen, move = now.objective, now.evaluation, now.move
+        objective, seen, move = now.method.objective, now.evaluation, now.move
         images = objective.images(move.delta)
         values = {
             "loss": objective.loss.value(seen.score, objective.targeted),
@@ -64,6 +66,7 @@ class Recorder:
             "step_kind": move.kind,
             "step_size": move.size,
             "active_set_size": move.atoms,
+            "constant": move.constant,
             "nnz": (images.flatten(1) != objective.originals).sum(1),
             "iterate": images,
         }

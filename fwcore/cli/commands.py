@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from fwcore.attacks.api import attack
 from fwcore.attacks.eight_bit import round_to_8bit
+from fwcore.attacks.inner_step import inner_step
 from fwcore.attacks.settings import check_choice
 from fwcore.cli.main import OPTIONS
 from fwcore.data.datasets import DATASETS, load_pixels
@@ -22,15 +23,16 @@ from fwcore.evaluation.plan import Plan, Subject
 from fwcore.evaluation.sweep import Progress
 from fwcore.evaluation.sweep import run_sweep as sweep_subjects
 from fwcore.evaluation.team import Team, torchrun_team
-from fwcore.evaluation.verdict import threat_model, verdict_of
+from fwcore.evaluation.verdict import threat_model, threat_model_of, verdict_of
 from fwcore.figures.attack_files import check_attack_folder, write_attack
 from fwcore.figures.exports import record_exports, sweep_exports, write_exports
 from fwcore.figures.paper_tables import as_text
 from fwcore.figures.sweep_charts import all_curves
-from fwcore.models.catalogue import MODELS, load_model, model_spec
+from fwcore.models.catalogue import MODELS
 from fwcore.models.classifier import prepare
+from fwcore.models.pipelines import Pipeline, load_model
 from fwcore.models.training import train
-from fwcore.names import counted, format_eps
+from fwcore.names import METHODS, counted, format_eps
 from fwcore.paths import data_folder
 
 
@@ -58,7 +60,10 @@ def _progress_bar(team: Team) -> Iterator[Callable[[Progress], None]]:
 
 
 def run_attack(arguments: Namespace) -> None:
-    dataset = DATASETS[model_spec(arguments.model).dataset]
+    pipeline, info = Pipeline.parse(arguments.model), METHODS[arguments.method]
+    dataset, eps = pipeline.dataset, arguments.eps
+    if eps is None and not info.minimises_norm:
+        eps = default_eps(pipeline.members[0][0], arguments.norm or info.norms[0])
     if arguments.out:
         check_attack_folder(arguments.out, arguments.image)
     label = _class_index(arguments.label, dataset.classes)
@@ -69,7 +74,7 @@ def run_attack(arguments: Namespace) -> None:
             raise InputError(f"{arguments.image}: {error}") from error
     else:
         pixels, labels = load_pixels(
-            dataset.name, 1, start=SHOWCASE_INDEX if arguments.index is None else arguments.index
+            dataset.name, 1, start=SHOWCASE_INDEX[dataset.name] if arguments.index is None else arguments.index
         )
         label = int(labels) if label is None else label
     image = pixels / 255
@@ -79,7 +84,7 @@ def run_attack(arguments: Namespace) -> None:
         image,
         label,
         method=arguments.method,
-        eps=default_eps(arguments.model, arguments.norm) if arguments.eps is None else arguments.eps,
+        eps=eps,
         steps=arguments.steps,
         target=_class_index(arguments.target, dataset.classes),
         trace=True,
@@ -88,20 +93,22 @@ def run_attack(arguments: Namespace) -> None:
     saved = round_to_8bit(classifier, result)
     verdict = verdict_of(result, saved, dataset.classes)
     print(verdict.headline, verdict.detail, *(f"  {name:<15}{fact}" for name, fact in verdict.facts.items()), sep="\n")
-    print(threat_model(result.settings))
+    print(threat_model_of(result, pipeline.defences))
     if arguments.out:
         write_attack(arguments.out, arguments.model, result, saved)
         print(f"Written to {arguments.out}")
 
 
 def run_sweep(arguments: Namespace) -> None:
-    specs = [model_spec(name) for name in dict.fromkeys(arguments.model)]
-    if not specs:
+    pipelines = list(dict.fromkeys(map(Pipeline.parse, arguments.model)))
+    if not pipelines:
         raise InputError("Name at least one model; see fwcore models.")
-    target = _class_index(arguments.target, DATASETS[specs[0].dataset].classes)
+    target = _class_index(arguments.target, pipelines[0].dataset.classes)
     plan = Plan.grid(arguments.method, arguments.eps, arguments.steps, target, **_options(arguments))
     with torchrun_team() as team:
-        subjects = [Subject.named(spec.name, arguments.limit, team.device(arguments.device)) for spec in specs]
+        subjects = [
+            Subject.named(pipeline.name, arguments.limit, team.device(arguments.device)) for pipeline in pipelines
+        ]
         with _progress_bar(team) as show:
             result = sweep_subjects(subjects, plan, arguments.out, show, team)
     if not team.leads:
@@ -110,6 +117,12 @@ def run_sweep(arguments: Namespace) -> None:
     grid = curves.pivot_table("accuracy", ["model", "method", "steps"], "eps", sort=False).rename(columns=format_eps)
     print(f"Accuracy after attack, %, on {counted(curves.images.max(), 'image')}")
     print((100 * grid).to_string(float_format="{:.2f}".format))
+    defences = [defence for pipeline in pipelines for defence in pipeline.defences]
+    print(
+        "At the largest ε:",
+        *(threat_model(c, None, defences) for c in plan.cells() if c.eps == plan.eps[-1]),
+        sep="\n  ",
+    )
     if arguments.out:
         write_exports(sweep_exports(result), arguments.out)
         print(f"Written to {arguments.out}")
@@ -131,12 +144,22 @@ def run_reproduce(arguments: Namespace) -> None:
             if name in GALLERIES:
                 print(f"Found {counted(len(record['rows']), 'flip')}.\n")
             else:
-                print(f"{as_text(record)}\nThe paper's figures, where it has them, are in brackets.\n")
+                print(as_text(record), end="\n\n")
 
 
 def run_train(arguments: Namespace) -> None:
+    given = {name: value for name in ("method", "eps", "steps") if (value := getattr(arguments, name)) is not None}
+    adversary = given | _options(arguments)
+    if adversary and not arguments.method:
+        raise InputError("Those flags describe the attack of adversarial training; name it with --method.")
     path, accuracy = train(
-        arguments.model, arguments.out, epochs=arguments.epochs, limit=arguments.limit, device=arguments.device
+        arguments.model,
+        arguments.out,
+        epochs=arguments.epochs,
+        limit=arguments.limit,
+        device=arguments.device,
+        adversary=adversary,
+        inner_step=inner_step,
     )
     print(f"Test accuracy {accuracy:.2%}; written to {path}")
 
@@ -159,8 +182,8 @@ def run_fetch(arguments: Namespace) -> None:
 
 
 def run_models(arguments: Namespace) -> None:
-    print(f"{'Name':<22}{'Network':<24}{'Accuracy':<10}Weights")
+    print(f"{'Name':<25}{'Network':<24}{'Accuracy':<10}Weights")
     for spec in MODELS.values():
         status = "downloads on first use" if spec.needs_download else "downloaded" if spec.download else "bundled"
-        print(f"{spec.name:<22}{spec.title:<24}{spec.accuracy:<10.2%}{status}")
+        print(f"{spec.name:<25}{spec.title:<24}{spec.accuracy:<10.2%}{status}")
     print(f"Downloads are kept in {data_folder()}")

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 from fwcore import __version__
 from fwcore.errors import FwcoreError, InputError
-from fwcore.names import LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, parse_eps
+from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, parse_eps
 
 # Flags that go to Settings under the same name.
 OPTIONS: dict[str, dict[str, Any]] = {
-    "norm": {"choices": NORMS, "default": "l1"},
+    "norm": {"choices": ALL_NORMS, "help": "default: l1, or l2 for cw and deepfool"},
     "loss": {"choices": LOSS_TITLES},
     "seed": {"type": int},
     "restarts": {"type": int, "help": "runs for each image; all but the first start at random"},
@@ -24,10 +24,21 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "gap_tolerance": {"type": float, "help": "stop when the relative duality gap falls to this"},
     "loss_tolerance": {"type": float, "help": "stop when five steps gain no more than this"},
     "keep": {"choices": ("best", "last"), "help": "which iterate is the result"},
+    "confidence": {"type": float, "help": "κ: the margin that a minimum-norm flip must have"},
+    "candidates": {"type": int, "help": "rival classes that a minimum-norm attack linearises first"},
+    "searches": {"type": int, "help": "rounds of binary search over c"},
+    "beta": {"type": float, "help": "the weight of EAD's ℓ1 penalty"},
+    "rule": {"choices": EAD_RULES, "help": "EAD's decision rule"},
+    "eot": {"type": int, "help": "draws of a random defence behind each gradient"},
+    "adaptive": {"action": argparse.BooleanOptionalAction, "help": "use BPDA and EOT against defences"},
     "box": {"action": argparse.BooleanOptionalAction, "help": "keep pixels in [0, 1]"},
     "random_start": {"action": argparse.BooleanOptionalAction},
     "early_stop": {"action": argparse.BooleanOptionalAction, "help": "stop at the first flip"},
 }
+
+
+_MODEL_HELP = "see fwcore models; a@2+b is a weighted ensemble, and a/jpeg:75/bits:4 adds defences"
+_MODULES = {"app": "serve", "diagnose": "studies", "transfer": "studies"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
     app.add_argument("--port", type=int, help="default: 8501, or the next free one")
 
     attack = command("attack", "attack one image")
-    attack.add_argument("--model", default="cifar10-resnet20", help="see fwcore models")
+    attack.add_argument("--model", default="cifar10-resnet20", help=_MODEL_HELP)
     attack.add_argument("--weights", type=Path, help="a file from fwcore train, in place of the bundled weights")
     source = attack.add_mutually_exclusive_group()
     source.add_argument("--index", type=int, help="of a test image (default: the one that the app opens on)")
@@ -65,20 +76,28 @@ def build_parser() -> argparse.ArgumentParser:
     attack.add_argument("--label", help="the true class (default: the data set's, or the model's own answer)")
     attack.add_argument("--method", choices=METHODS, default="fw")
     attack.add_argument("--eps", type=parse_eps, help="in pixel units, such as 2 or 8/255 (default: suits the model)")
-    attack.add_argument("--steps", type=int, default=20)
+    attack.add_argument("--steps", type=int, help="default: 20; 50 for deepfool; 200 for cw and ead")
     attack.add_argument("--out", type=Path, help="folder for the images, arrays and trace")
 
     sweep = command("sweep", "measure accuracy against ε over a test set")
     sweep.add_argument("--model", type=_list_of(str), default=["mnist-logreg"], help="one or more, with commas")
     sweep.add_argument("--method", "--methods", type=_list_of(str), default=["fw"], help=f"of {','.join(METHODS)}")
     sweep.add_argument("--eps", type=_list_of(parse_eps), required=True, help="such as 1,2,4 or 2/255,8/255")
-    sweep.add_argument("--steps", type=_list_of(int), default=[20])
+    sweep.add_argument("--steps", type=_list_of(int), help="one or more (default: each method's own)")
     sweep.add_argument("--out", type=Path, help="folder for the results; the same command resumes there")
 
-    for each in (attack, sweep):
-        each.add_argument("--target", help="the class to reach, by name or number")
-        for name, keywords in OPTIONS.items():
-            each.add_argument(f"--{name.replace('_', '-')}", **keywords)
+    diagnose = command("diagnose", "attack a defence naively and adaptively, and check for masked gradients")
+    diagnose.add_argument("--model", required=True, help=_MODEL_HELP)
+    diagnose.add_argument("--surrogate", help="the model to transfer from (default: the same, undefended)")
+    transfer = command("transfer", "measure how attacks on each model fool the others")
+    transfer.add_argument("--model", type=_list_of(str), required=True, help="two or more, with commas")
+    transfer.add_argument("--method", choices=METHODS, default="mifgsm")
+    for each in (diagnose, transfer):
+        each.add_argument("--norm", choices=NORMS, default="linf")
+        each.add_argument("--eps", type=parse_eps, help="default: the usual one for the data set")
+        each.add_argument("--steps", type=int, default=20)
+        each.add_argument("--seed", type=int, default=0)
+        each.add_argument("--limit", type=int, default=100, help="test images (default: 100)")
 
     reproduce = command("reproduce", "rebuild the Frank-Wolfe paper's tables and figures")
     reproduce.add_argument(
@@ -94,6 +113,15 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("--epochs", type=int, help="default: the recipe's")
     train.add_argument("--out", type=Path, default=Path("runs/weights"), help="the same command resumes there")
 
+    train.add_argument("--method", choices=METHODS, help="train adversarially, with this attack on every batch")
+    train.add_argument("--eps", type=parse_eps)
+    train.add_argument("--steps", type=int)
+
+    for each in (attack, sweep):
+        each.add_argument("--target", help="the class to reach, by name or number")
+    for each in (attack, sweep, train):
+        for name, keywords in OPTIONS.items():
+            each.add_argument(f"--{name.replace('_', '-')}", **keywords)
     for each in (sweep, reproduce, train):
         each.add_argument("--limit", type=int, help="use only this many images")
 
@@ -106,7 +134,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
-        module = "serve" if arguments.command == "app" else "commands"
+        module = _MODULES.get(arguments.command, "commands")
         getattr(import_module(f"fwcore.cli.{module}"), f"run_{arguments.command}")(arguments)
     except FwcoreError as error:
         print(f"fwcore: {error}", file=sys.stderr)

@@ -7,15 +7,35 @@ def _levels(*levels: float) -> tuple[float, ...]:
     return tuple(level / 255 for level in levels)
 
 
+_COUNTS = (0.0, 1.0, 2.0, 3.0, 5.0, 8.0, 12.0, 20.0, 30.0, 50.0, 100.0)
 _LADDERS = {
-    ("cifar10", "l1"): (0.0, *_levels(8, 16, 32, 64), 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0, 24.0, 32.0),
+    ("cifar10", "l1"): (
+        0.0,
+        *_levels(8, 16, 32, 64),
+        0.5,
+        1.0,
+        1.5,
+        2.0,
+        3.0,
+        4.0,
+        6.0,
+        8.0,
+        12.0,
+        16.0,
+        24.0,
+        32.0,
+        64.0,
+    ),
     ("cifar10", "l2"): (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
-    ("cifar10", "linf"): _levels(0, 0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16),
-    ("mnist", "l1"): (0.0, 0.1, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 10.0, 12.0, 16.0, 20.0, 30.0, 40.0),
+    ("cifar10", "linf"): _levels(0, 0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
+    ("cifar10", "l0"): _COUNTS,
+    ("mnist", "l0"): _COUNTS,
+    ("mnist", "l1"): (0.0, 0.1, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 10.0, 12.0, 16.0, 20.0, 30.0, 40.0, 80.0),
     ("mnist", "l2"): (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0),
-    ("mnist", "linf"): (0.0, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4),
+    ("mnist", "linf"): (0.0, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5),
 }
-SHOWCASE_INDEX = 8  # the image that the app opens on: a confident answer, which few pixels flip
+# The image to start on: easy to recognise, and few pixels flip it.
+SHOWCASE_INDEX = {"cifar10": 16, "mnist": 0}
 # Each flips at least half of the test images with 20 Frank-Wolfe steps.
 _DEFAULTS = {
     "cifar10": {"l1": 2.0, "l2": 0.5, "linf": 4 / 255},
@@ -23,6 +43,8 @@ _DEFAULTS = {
     "mnist-logreg": {"l1": 8.0, "l2": 1.5, "linf": 0.1},
     "cifar10-resnet56": {"l1": 3.0, "l2": 0.5, "linf": 4 / 255},
     "cifar10-vgg19-slim": {"l1": 8.0, "l2": 0.75, "linf": 6 / 255},
+    "cifar10-resnet20-robust": {"l1": 24.0, "l2": 1.5, "linf": 16 / 255},
+    "mnist-cnn-robust": {"l1": 30.0, "l2": 4.0, "linf": 0.4},
     "cifar10-vgg19": {"l1": 12.0, "l2": 0.75, "linf": 8 / 255},
 }
 
@@ -32,4 +54,10 @@ def eps_ladder(model: str, norm: str) -> tuple[float, ...]:
 
 
 def default_eps(model: str, norm: str) -> float:
-    return _DEFAULTS.get(model, _DEFAULTS[model_spec(model).dataset])[norm]
+    return _DEFAULTS.get(model, _DEFAULTS[model_spec(model).dataset]).get(norm, 20.0)
+
+
+def benchmark_eps(dataset: str, norm: str) -> float:
+    """The budgets at which robustness is usually reported."""
+    usual = {"cifar10": {"l1": 12.0, "l2": 0.5, "linf": 8 / 255}, "mnist": {"l1": 10.0, "l2": 2.0, "linf": 0.3}}
+    return usual[dataset][norm]

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from fwcore.attacks.inputs import checked_classes
 from fwcore.attacks.objective import Objective
-from fwcore.attacks.search import Search
+from fwcore.attacks.search import Search, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
 from fwcore.evaluation.linear import worst_perturbation
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.geometry import FEASIBLE_SETS
+from fwcore.geometry.halfspace import sizes
 
 EXACT = "exact"  # the method name of a linear model's true answer
 
@@ -46,10 +47,11 @@ class Chunk:
         self.images, self.labels = subject.inputs(start, stop), subject.labels[start:stop]
         cells = list(plan.cells())
         self._steps_done = 0
-        self._steps_in_all = len(plan.eps) * sum(run[-1] for series in plan.series for run in series.runs())
+        self._steps_in_all = plan.most_steps()
         started = time.perf_counter()
         # The gradient at δ = 0 is the same for every method and ε.
-        self.clean = self._objective(cells[0]).clean(with_gradient=not all(cell.random_start for cell in cells))
+        sharers = [cell for cell in cells if starts_from_clean_gradient(cell)]
+        self.clean = self._objective((sharers or cells)[0]).clean(with_gradient=bool(sharers))
         self.clean_prediction = self.clean.logits.argmax(1).cpu()
         self._shared_seconds = (time.perf_counter() - started) / len(cells)
         attackable = (self.clean_prediction == self.labels).to(self.images.device) & ~self.clean.met
@@ -57,8 +59,11 @@ class Chunk:
 
     def records(self) -> pd.DataFrame:
         """One row for each image and cell."""
-        frames = [frame for series in self.plan.series for run in series.runs() for frame in self._climb(series, run)]
-        if self.subject.jacobian is not None and self.plan.target is None:
+        frames: list[pd.DataFrame] = []
+        for series in self.plan.series:
+            for run in series.runs():
+                frames += self._read_off(series, *run) if series.minimises_norm else self._climb(series, run)
+        if self.subject.jacobian is not None and self.plan.target is None and self.plan.norm in FEASIBLE_SETS:
             frames += self._exact(self.subject.jacobian)
         return pd.concat(frames, ignore_index=True)
 
@@ -78,18 +83,37 @@ class Chunk:
             if smaller:
                 wanted = wanted & ~torch.stack([outcome.met for outcome in smaller.values()]).all(0)
             started = time.perf_counter()
-            search = Search(self._objective(settings), settings, self.clean, wanted)
+            search = Search(self._objective(settings), self.clean, wanted)
             for steps in self._checkpoints(search, step_counts):
                 search.judge(wanted & (search.best.met | self.subject.classifier.random))
                 best = search.best
-                calls = best.gradient_calls.clamp_max(steps * settings.restarts)
-                outcome = self._outcome(search.objective, settings, best.delta, best.logits, calls)
+                calls = best.gradient_calls.clamp_max(steps * settings.runs * search.objective.draws)
+                outcome = self._outcome(search.objective, eps, best.delta, best.logits, calls)
                 outcome = outcome.after(smaller.get(steps))
                 if not self.plan.independent:
                     smaller[steps] = outcome
                 frames[steps].append(self._frame(series.method, steps, eps, outcome, time.perf_counter() - started))
             self._steps_done += settings.steps
         return chain(*frames.values())
+
+    def _read_off(self, series: Series, steps: int) -> Iterator[pd.DataFrame]:
+        """One minimum-norm run gives the whole curve. Its cost is booked to the smallest ε."""
+        started = time.perf_counter()
+        search = Search(self._objective(series.settings(None, steps)), self.clean, self.attacked)
+        list(self._checkpoints(search, (steps,)))
+        search.judge(self.attacked & search.best.met)
+        best, smaller = search.best, None
+        distance = sizes(best.delta, search.settings.norm)
+        for eps in self.plan.eps:
+            within = (best.met & (distance <= eps))[:, None]
+            calls = best.gradient_calls * (smaller is None)
+            outcome = self._outcome(
+                search.objective, eps, best.delta * within, best.logits.where(within, self.clean.logits), calls
+            )
+            smaller = outcome.after(smaller)
+            yield self._frame(series.method, steps, eps, smaller, time.perf_counter() - started)
+            started = time.perf_counter()
+        self._steps_done += steps
 
     def _checkpoints(self, search: Search, step_counts: tuple[int, ...]) -> Iterator[int]:
         """Run the search, pausing at each of the step counts."""
@@ -113,14 +137,14 @@ class Chunk:
                 region = FEASIBLE_SETS[settings.norm](left.originals, eps, settings.box)
                 delta[rows] = worst_perturbation(jacobian, logits[rows], left.classes, region)
                 logits[rows] = left.judge(delta[rows]).logits
-            smaller = self._outcome(objective, settings, delta, logits, objective.classes * 0).after(smaller)
+            smaller = self._outcome(objective, eps, delta, logits, objective.classes * 0).after(smaller)
             yield self._frame(EXACT, 0, eps, smaller, time.perf_counter() - started)
 
-    def _outcome(self, objective: Objective, cell: Settings, delta: Tensor, logits: Tensor, calls: Tensor) -> _Outcome:
-        change = (objective.images(delta).flatten(1) - objective.originals).abs_()
-        distance = torch.linalg.vector_norm(change, FEASIBLE_SETS[cell.norm].order, dim=1)
-        found_at = torch.full_like(calls, self.plan.eps.index(cell.eps))
-        return _Outcome(logits.argmax(1), objective.is_met(logits), change.sign_().sum(1), distance, found_at, calls)
+    def _outcome(self, objective: Objective, eps: float, delta: Tensor, logits: Tensor, calls: Tensor) -> _Outcome:
+        change = objective.images(delta).flatten(1) - objective.originals
+        nnz, distance = sizes(change, "l0"), sizes(change, objective.settings.norm)
+        found_at = torch.full_like(calls, self.plan.eps.index(eps))
+        return _Outcome(logits.argmax(1), objective.is_met(logits), nnz, distance, found_at, calls)
 
     def _frame(self, method: str, steps: int, eps: float, outcome: _Outcome, seconds: float) -> pd.DataFrame:
         success = (outcome.met & ~self.clean.met).cpu()

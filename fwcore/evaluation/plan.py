@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from fwcore.attacks.inputs import checked_classes
 from fwcore.attacks.settings import METHOD_OPTIONS, Settings, check_choice
-from fwcore.data.datasets import DATASETS, load_dataset
+from fwcore.data.datasets import load_dataset
 from fwcore.devices import DeviceLike
 from fwcore.errors import InputError
 from fwcore.evaluation.linear import jacobian_if_linear
-from fwcore.models.catalogue import load_model, model_spec
 from fwcore.models.classifier import Classifier, prepare
+from fwcore.models.defences import Defence, Ensemble
+from fwcore.models.pipelines import Pipeline, load_model
 from fwcore.names import METHODS
 
 MAX_CELLS = 2_000
@@ -35,13 +36,17 @@ class Series:
     steps: tuple[int, ...]
     options: dict[str, Any]
 
-    def settings(self, eps: float, steps: int) -> Settings:
-        return Settings.of(method=self.method, eps=eps, steps=steps, **self.options).resolved()
+    def settings(self, eps: float | None, steps: int | None) -> Settings:
+        return Settings.of(method=self.method, eps=eps, steps=steps, **self.options)
+
+    @property
+    def minimises_norm(self) -> bool:
+        return METHODS[self.method].minimises_norm
 
     def runs(self) -> Iterator[tuple[int, ...]]:
         """The step counts, grouped so that the shorter runs of a group are prefixes of its longest."""
         schedules = {replace(self.settings(1.0, steps), steps=1) for steps in self.steps}
-        if len(schedules) == 1 and schedules.pop().restarts == 1:
+        if len(schedules) == 1 and schedules.pop().runs == 1 and not self.minimises_norm:
             yield self.steps
         else:
             yield from ((steps,) for steps in self.steps)
@@ -63,13 +68,18 @@ class Plan:
         for method in methods:
             check_choice("method", method, METHODS)
         given = {name: value for name, value in options.items() if value is not None}
+        if None in eps:
+            raise InputError("A sweep needs the values of eps at which to read the accuracy.")
+        given.setdefault("norm", METHODS[methods[0]].norms[0])
         for name in METHOD_OPTIONS & set(given):
             if not any(name in METHODS[method].options for method in methods):
                 raise InputError(f"{name} applies to none of these methods; leave it out.")
         series = []
         for method in dict.fromkeys(methods):
             foreign = METHOD_OPTIONS - set(METHODS[method].options)
-            own = {"early_stop": given.get("keep") != "last"} | {k: v for k, v in given.items() if k not in foreign}
+            own = {name: value for name, value in given.items() if name not in foreign}
+            if not METHODS[method].minimises_norm:
+                own.setdefault("early_stop", own.get("keep") != "last")
             draft = Series(method, (), own)
             cells = [draft.settings(value, count) for value in eps for count in steps]
             series.append(replace(draft, steps=tuple(sorted({cell.steps for cell in cells}))))
@@ -82,6 +92,12 @@ class Plan:
     def cells(self) -> Iterator[Settings]:
         for series in self.series:
             yield from (series.settings(eps, steps) for steps in series.steps for eps in self.eps)
+
+    def most_steps(self) -> int:
+        """For each image, if none flips or converges early. One minimum-norm run serves every ε."""
+        return sum(
+            run[-1] * (1 if each.minimises_norm else len(self.eps)) for each in self.series for run in each.runs()
+        )
 
     def described(self) -> dict[str, Any]:
         """With every default filled in, so that equal descriptions mean equal attacks."""
@@ -105,7 +121,7 @@ class Subject:
 
     @classmethod
     def named(cls, name: str, limit: int | None = None, device: DeviceLike = None) -> "Subject":
-        dataset = DATASETS[model_spec(name).dataset]
+        dataset = Pipeline.parse(name).dataset
         images, labels = load_dataset(dataset.name, limit)
         return cls(name, prepare(load_model(name), images, device), images, labels, dataset.classes)
 
@@ -118,10 +134,12 @@ class Subject:
 
     def described(self) -> dict[str, Any]:
         model = self.classifier.original
+        wrappers = (module for module in model.modules() if isinstance(module, Defence | Ensemble))
         return {
             "name": self.name,
             "images": len(self.images),
             "class_names": list(self.class_names),
+            "wrappers": [f"{type(module).__name__}({module.extra_repr()})" for module in wrappers],
             "weights_sha256": _sha256((*model.parameters(), *model.buffers())),
             "data_sha256": _sha256((*self.images.split(256), self.labels)),
         }

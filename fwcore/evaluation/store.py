@@ -105,6 +105,8 @@ def first_difference(stored: Manifest, wanted: Manifest) -> str | None:
             return f"other images ({old['images']} of them)"
         if old["weights_sha256"] != new["weights_sha256"]:
             return "other weights"
+        if old["wrappers"] != new["wrappers"]:
+            return "other defences or ensemble weights"
         # The same weights behind other preprocessing are another model.
         tolerance = 1e-2 * max(map(abs, old["first_logits"]), default=0)
         if any(abs(a - b) > tolerance for a, b in zip(old["first_logits"], new["first_logits"], strict=False)):

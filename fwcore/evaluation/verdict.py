@@ -7,7 +7,8 @@ from fwcore.attacks.eight_bit import EightBit
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.search import StopReason
 from fwcore.attacks.settings import Settings
-from fwcore.names import LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, counted, format_eps
+from fwcore.models.defences import DEFENCES, Shattering, parse_defence
+from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, counted, format_eps
 
 _STOPPED_BECAUSE = {
     StopReason.GAP: "It stopped early: the duality gap reached zero.",
@@ -45,8 +46,9 @@ def verdict_of(result: AttackResult, saved: EightBit, classes: Sequence[str]) ->
         "Time": f"{result.seconds:.2f} s on {result.device}",
     }
     if result.success:
+        stretched = f" once it is {float(saved.stretch):g} times as long" * bool(saved.stretch > 1)
         rounding = (
-            "The flip survives 8-bit rounding."
+            f"The flip survives 8-bit rounding{stretched}."
             if saved.success
             else f"The flip does not survive 8-bit rounding: saved as a PNG it is {classes[int(saved.prediction)]}."
         )
@@ -56,24 +58,44 @@ def verdict_of(result: AttackResult, saved: EightBit, classes: Sequence[str]) ->
         outcome, headline = "held", f"Not flipped: still {after}"
         if result.target is not None:
             headline = f"Not flipped to {classes[int(result.target)]}: the model says {after}"
-        advice = None if stop == StopReason.ZERO_GRADIENT else "Try a larger ε, more steps or another method."
+        larger = "a larger ε, " * (result.settings.eps is not None)
+        advice = None if stop == StopReason.ZERO_GRADIENT else f"Try {larger}more steps or another method."
         sentences = [_STOPPED_BECAUSE.get(stop), advice]
     return Verdict(outcome, headline, " ".join(filter(None, sentences)), facts)
 
 
-def threat_model(settings: Settings) -> str:
-    """Everything that a reader needs to judge the result."""
+def threat_model(settings: Settings, gradient_calls: float | None = None, defences: Sequence[str] = ()) -> str:
+    """Everything that a reader needs to judge a result. `gradient_calls` is the mean for an image."""
+    norm = ALL_NORMS[settings.norm]
+    rule = settings.step_rule and STEP_RULE_TITLES[settings.step_rule].lower()
     parts = [
         METHODS[settings.method].title,
-        f"{NORMS[settings.norm]} ≤ {format_eps(settings.eps)}",
-        "pixels kept in [0, 1]" if settings.box else "plain ball, no clipping",
-        f"{LOSS_TITLES[settings.loss].lower()} loss",
+        f"smallest {norm}" if settings.eps is None else f"{norm} ≤ {format_eps(settings.eps)}",
+        "pixels clipped to [0, 1]" if settings.box else "no clipping",
+        f"{LOSS_TITLES[settings.loss or 'ce'].lower()} loss",
         counted(settings.steps, "step"),
-        settings.step_rule
-        and f"step rule {STEP_RULE_TITLES[settings.step_rule].lower()} from {settings.step_size:.3g}",
+        f"step size {settings.step_size:.3g}, {rule}" if rule else "step size set by the method",
         settings.momentum is not None and f"momentum {settings.momentum:g}",
-        settings.random_start and "random start",
-        counted(settings.restarts, "run"),
+        settings.confidence is not None and f"κ = {settings.confidence:g}",
+        settings.searches is not None and f"{counted(settings.searches, 'round')} of search over c",
+        settings.beta is not None and f"β = {settings.beta:g}, {settings.rule} rule",
+        counted(settings.runs, "run") + " from a random start" * bool(settings.random_start),
+        gradient_calls is not None and f"{gradient_calls:.4g} gradient calls an image",
+        _gradient_route(settings, defences),
         f"seed {settings.seed}",
     ]
     return " · ".join(str(part) for part in parts if part)
+
+
+def threat_model_of(result: AttackResult, defences: Sequence[str] = ()) -> str:
+    return threat_model(result.settings, float(result.gradient_calls.float().mean()), defences)
+
+
+def _gradient_route(settings: Settings, defences: Sequence[str]) -> str:
+    kinds = [DEFENCES[parse_defence(text)[0]].build for text in defences]
+    if not settings.adaptive:
+        return "naive: plain autograd through the defence, one draw"
+    routes = ["BPDA (identity on the way back)"] * any(issubclass(kind, Shattering) for kind in kinds)
+    if settings.eot or any(not issubclass(kind, Shattering) for kind in kinds):
+        routes.append(f"EOT over {counted(settings.draws(True), 'draw')}")
+    return f"adaptive: {' and '.join(routes)}" if routes else "exact gradients"

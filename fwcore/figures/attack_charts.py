@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import Any
 
 import plotly.graph_objects as go
 import torch
@@ -19,6 +18,9 @@ STEP_KINDS = {
     StepKind.PAIRWISE: "pairwise step",
     StepKind.DROP: "drop step",
     StepKind.PROJECTED: "gradient step",
+    StepKind.BOUNDARY: "step to the nearest boundary",
+    StepKind.RETREAT: "step back",
+    StepKind.PENALTY: "penalty step",
 }
 
 
@@ -52,17 +54,11 @@ def probability_bars(before: Tensor, after: Tensor, classes: Sequence[str]) -> g
     return screen_figure(bars, xaxis={"type": "category"}, yaxis={"range": [0, 1.02], "tickformat": ".0%"})
 
 
-def loss_curve(trace: Trace, shown: int, flip_step: int, last_step: int) -> go.Figure:
-    return _curve(trace.loss[:, 0], trace, shown, flip_step, last_step, {})
-
-
-def gap_curve(trace: Trace, shown: int, flip_step: int, last_step: int) -> go.Figure:
-    return _curve(trace.gap[:, 0], trace, shown, flip_step, last_step, {"rangemode": "tozero"})
-
-
-def _curve(
-    values: Tensor, trace: Trace, shown: int, flip_step: int, last_step: int, yaxis: dict[str, Any]
+def curve(
+    values: Tensor, trace: Trace, shown: int, flip_step: int, last_step: int, logarithmic: bool = False
 ) -> go.Figure:
+    """One value at every step, with the step on show and the first flip marked."""
+    yaxis = {"type": "log"} if logarithmic else {"rangemode": "tozero"}
     line = {
         "type": "scatter",
         "y": values.numpy(),

@@ -43,11 +43,12 @@ def write_attack(folder: Path, model: str, result: AttackResult, saved: EightBit
         **{name: getattr(result, name).item() for name in scalars},
         "png_prediction": int(saved.prediction),
         "png_success": bool(saved.success),
+        "png_stretch": float(saved.stretch),
         "magnification": factor,
         "seconds": result.seconds,
         "device": result.device,
     }
-    columns = ("loss", "gap", "step_size", "active_set_size", "nnz")
+    columns = ("loss", "gap", "step_size", "active_set_size", "constant", "nnz")
     steps = pd.DataFrame({name: getattr(trace, name)[:, 0].numpy() for name in columns})
     steps["step_kind"] = [StepKind(kind).name.lower() for kind in trace.step_kind[:, 0].tolist()]
     with saving(folder):

@@ -51,7 +51,10 @@ def as_text(record: Record) -> str:
     for title, cells in body.items():
         lines.append([title, *(f"{c.ours}{'!' * c.misses} [{c.theirs}]" if c.theirs else c.ours for c in cells)])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return text + "\nThe paper's figures are in brackets; ! marks a cell that is further off than we allow." * (
+        "[" in text
+    )
 
 
 def _model_cells(row: dict[str, Any]) -> list[Cell]:

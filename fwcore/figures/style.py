@@ -8,8 +8,21 @@ from fwcore.names import METHODS
 
 ACCENT = "#6366f1"
 FLIP = "#e5484d"
+HELD = "#2f9e6e"
 MUTED = "#8b8fa3"
-_PALETTE = (ACCENT, "#0ea5b7", "#e08a00", "#d6409f", "#8d6e63", "#5b9a2b", FLIP, "#2f86eb")
+_PALETTE = (
+    ACCENT,
+    "#0ea5b7",
+    "#e08a00",
+    "#d6409f",
+    "#8d6e63",
+    "#5b9a2b",
+    FLIP,
+    "#2f86eb",
+    "#9d4edd",
+    "#12a594",
+    "#b5651d",
+)
 
 
 def method_colour(method: str) -> str:

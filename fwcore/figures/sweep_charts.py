@@ -10,8 +10,8 @@ import plotly.graph_objects as go
 
 from fwcore.evaluation.chunk import EXACT
 from fwcore.evaluation.results import WORST_CASE, SweepResult
-from fwcore.figures.style import FLIP, MUTED, method_colour, screen_figure
-from fwcore.names import NORMS, format_eps, row_title
+from fwcore.figures.style import FLIP, HELD, MUTED, method_colour, screen_figure
+from fwcore.names import ALL_NORMS, format_eps, row_title
 
 _DASHES = (("solid", "-"), ("dash", "--"), ("dashdot", "-."), ("dot", ":"))
 
@@ -35,7 +35,7 @@ def _curves(rows: pd.DataFrame) -> Iterator[_Curve]:
     for method, own in rows.groupby("method", sort=False):
         if method in (EXACT, WORST_CASE):
             exact = method == EXACT
-            yield _Curve("Exact" if exact else "Worst case", own, FLIP if exact else MUTED, 3 if exact else 0, True)
+            yield _Curve("Exact" if exact else "Worst case", own, HELD if exact else MUTED, 3 if exact else 0, True)
             continue
         for rank, steps in enumerate(sorted(set(own.steps), reverse=True)):
             title = row_title(str(method), steps)
@@ -43,7 +43,7 @@ def _curves(rows: pd.DataFrame) -> Iterator[_Curve]:
 
 
 def _eps_title(norm: str) -> str:
-    return f"{NORMS[norm]} budget ε, in pixel units"
+    return f"{ALL_NORMS[norm]} budget ε, in {'changed values' if norm == 'l0' else 'pixel units'}"
 
 
 def accuracy_chart(rows: pd.DataFrame, norm: str) -> go.Figure:
@@ -83,8 +83,8 @@ def per_class_chart(rows: pd.DataFrame, classes: list[str]) -> go.Figure:
         "z": grid.to_numpy(),
         "x": [escape(classes[int(label)]) if classes else str(label) for label in grid.columns],
         "y": [format_eps(eps) for eps in grid.index],
-        **{"zmin": 0, "zmax": 1, "colorscale": [[0, FLIP], [0.5, "#f6e8c8"], [1, "#2f9e6e"]], "showscale": False},
-        **{"texttemplate": "%{z:.0%}", "xgap": 2, "ygap": 2, "hoverinfo": "skip"},
+        **{"zmin": 0, "zmax": 1, "colorscale": [[0, FLIP], [0.5, "#f6e8c8"], [1, HELD]], "showscale": False},
+        **{"texttemplate": "%{z:.0%}", "textfont": {"color": "#11131c"}, "xgap": 2, "ygap": 2, "hoverinfo": "skip"},
     }
     yaxis = {"type": "category", "autorange": "reversed", "title": {"text": "ε"}}
     return screen_figure([heatmap], 60 + 34 * len(grid), xaxis={"type": "category", "side": "top"}, yaxis=yaxis)

@@ -66,6 +66,23 @@ MODELS = {
             Recipe(epochs=24, learning_rate=0.2, shift=2, flip=True, bfloat16=True),
         ),
         ModelSpec(
+            "cifar10-resnet20-robust",
+            "ResNet-20, robust",
+            "cifar10",
+            partial(networks.cifar_resnet, 20),
+            Recipe(
+                epochs=8,
+                learning_rate=0.08,
+                weight_decay=2e-4,
+                shift=2,
+                flip=True,
+                bfloat16=True,
+                start_from="cifar10-resnet20",
+                adversary={"method": "pgd", "norm": "linf", "eps": 8 / 255, "steps": 1, "step_size": 10 / 255},
+                ramp=0.2,
+            ),
+        ),
+        ModelSpec(
             "cifar10-resnet56",
             "ResNet-56",
             "cifar10",
@@ -95,9 +112,26 @@ MODELS = {
             "Logistic regression",
             "mnist",
             networks.logistic_regression,
-            Recipe(epochs=12, learning_rate=1e-3, optimiser="adam", weight_decay=0.0, batch_size=64),
+            Recipe(epochs=12, learning_rate=1e-3, optimiser="adam", one_cycle=False, weight_decay=0.0, batch_size=64),
         ),
         ModelSpec("mnist-cnn", "Small CNN", "mnist", networks.mnist_cnn, Recipe(epochs=5, learning_rate=0.08, shift=2)),
+        ModelSpec(
+            "mnist-cnn-robust",
+            "Small CNN, robust",
+            "mnist",
+            networks.mnist_cnn,
+            Recipe(
+                epochs=8,
+                learning_rate=2e-3,
+                optimiser="adam",
+                weight_decay=0.0,
+                batch_size=64,
+                bfloat16=True,
+                start_from="mnist-cnn",
+                adversary={"method": "pgd", "norm": "linf", "eps": 0.32, "steps": 7, "step_size": 0.08},
+                ramp=0.2,
+            ),
+        ),
     )
 }
 
@@ -134,8 +168,7 @@ def trained_part(model: networks.Preprocessed) -> torch.nn.Module:
     return model.network.head if isinstance(model.network, networks.ProbedTransformer) else model.network
 
 
-def load_model(name: str, *, weights: str | Path | None = None) -> networks.Preprocessed:
-    """A frozen model in eval mode, on the CPU. `weights` names a file from `fwcore train`."""
+def load_network(name: str, weights: str | Path | None = None) -> networks.Preprocessed:
     spec = model_spec(name)
     model = build_model(spec)
     if spec.recipe or weights:

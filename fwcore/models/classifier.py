@@ -9,9 +9,14 @@ from torch.overrides import TorchFunctionMode
 
 from fwcore.devices import DeviceLike, resolve_device
 from fwcore.errors import InputError
+from fwcore.models.defences import gives_probabilities
+from fwcore.models.passes import Pass, during
 from fwcore.models.tuning import frozen_copy, tuned_copy
 
 VERDICT_DRAWS = 15
+_FIRST_DRAW = Pass((0,))
+# An attack's draws have three numbers, so it never sees the coins that judge it.
+_VERDICT_PASSES = [Pass((0, 0, 0, draw + 1)) for draw in range(VERDICT_DRAWS)]
 _CPU_ACTIVATION_BYTES = 80 << 20  # larger batches fall out of the cache and run slower
 _GPU_ACTIVATION_BYTES = 4 << 30
 _LARGEST_BATCH = 1024
@@ -43,7 +48,7 @@ class Classifier:
     It holds no state of any run, so threads may share it.
     """
 
-    def __init__(self, model: nn.Module, sample: Tensor, device: DeviceLike = None) -> None:
+    def __init__(self, model: nn.Module, sample: Tensor, device: DeviceLike = None, tune: bool = True) -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
         self.device = resolve_device(device)
@@ -51,11 +56,12 @@ class Classifier:
         sample = sample[:1].detach().to(self.device, torch.float32, copy=True)
         self.original = model if self._usable_as_it_is(model) else self._eval_copy(model)
         with torch.no_grad():
-            output = self._probe(sample)
+            output, *others = (self._probe(sample, Pass((draw,))) for draw in range(3))
             self.classes = output.shape[1]
-            self.random = any(not torch.allclose(output, self.original(sample.clone())) for _ in range(2))
-            self.gives_probabilities = bool((output >= 0).all() and (output.sum() - 1).abs() < 1e-4)
-            self._tuned = self.original if self.random else tuned_copy(self.original, sample, output)
+            self.random = any(not torch.allclose(output, other) for other in others)
+            self.gives_probabilities = gives_probabilities(output)
+            with during(Pass((0,))):
+                self._tuned = tuned_copy(self.original, sample, output) if tune else self.original
         self.batch_size = self._choose_batch_size(sample)
 
     def _usable_as_it_is(self, model: nn.Module) -> bool:
@@ -72,9 +78,10 @@ class Classifier:
                 f"This model cannot be copied; put it in eval mode, in float32, on {self.device} before the attack."
             ) from error
 
-    def _probe(self, sample: Tensor) -> Tensor:
+    def _probe(self, sample: Tensor, forward_pass: Pass) -> Tensor:
         try:
-            output = self.original(sample.clone())
+            with during(forward_pass):
+                output = self.original(sample.clone())
         except (RuntimeError, AssertionError) as error:
             size = "×".join(map(str, self.shape))
             raise InputError(f"The model cannot read {size} images ({str(error).splitlines()[0]}).") from error
@@ -99,9 +106,9 @@ class Classifier:
         activations.clear()  # the graph holds `note`, which holds the graph: a cycle that gc cannot see
         return max(2, min(_LARGEST_BATCH, budget // footprint))
 
-    def logits(self, images: Tensor) -> Tensor:
+    def logits(self, images: Tensor, forward_pass: Pass = _FIRST_DRAW) -> Tensor:
         """Differentiable logits from the tuned path."""
-        return self._logits_of(self._tuned, images)
+        return self._logits_of(self._tuned, images, forward_pass)
 
     @torch.no_grad()
     def judge(self, images: Tensor) -> Tensor:
@@ -109,18 +116,19 @@ class Classifier:
 
         def judged(rows: slice) -> tuple[Tensor]:
             if not self.random:
-                return (self._logits_of(self.original, images[rows]),)
-            draws = torch.stack([self._logits_of(self.original, images[rows]) for _ in range(VERDICT_DRAWS)])
+                return (self._logits_of(self.original, images[rows], _FIRST_DRAW),)
+            draws = torch.stack([self._logits_of(self.original, images[rows], draw) for draw in _VERDICT_PASSES])
             return (draws.log_softmax(2).logsumexp(0).log_softmax(1),)
 
         return self.in_batches(judged, len(images))[0]
 
-    def _logits_of(self, model: nn.Module, images: Tensor) -> Tensor:
+    def _logits_of(self, model: nn.Module, images: Tensor, forward_pass: Pass) -> Tensor:
         images = images.clone()  # some models normalise their input in place
         if not self.gives_probabilities:
-            logits: Tensor = model(images)
+            with during(forward_pass):
+                logits: Tensor = model(images)
             return logits.float()
-        with _SoftmaxWatch() as watch:
+        with during(forward_pass), _SoftmaxWatch() as watch:
             output: Tensor = model(images)
         before_softmax: Tensor | None = watch.logits
         if before_softmax is not None and watch.probabilities is output:

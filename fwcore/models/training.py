@@ -15,10 +15,13 @@ from fwcore.data.datasets import load_dataset
 from fwcore.devices import DeviceLike, has_fast_bfloat16, resolve_device
 from fwcore.errors import InputError
 from fwcore.models.architectures import Preprocessed, ProbedTransformer
-from fwcore.models.catalogue import MODELS, build_model, model_spec, trained_part
+from fwcore.models.catalogue import MODELS, build_model, load_network, model_spec, trained_part
 from fwcore.models.recipes import HeadRecipe, Recipe
 from fwcore.models.weights import compact, write_weights
 from fwcore.paths import written_whole
+
+Perturb = Callable[[Tensor, Tensor, int], Tensor]  # (images, labels, seed)
+InnerStep = Callable[[nn.Module, Tensor, dict[str, Any]], Perturb]
 
 _FEATURES_PER_SAVE = 500
 _CLOSE_CALL = 1.0  # logits; far above bfloat16's error in the ViTs
@@ -42,11 +45,19 @@ class _Progress:
 
 
 def train(
-    name: str, out: Path, *, epochs: int | None = None, limit: int | None = None, device: DeviceLike = None
+    name: str,
+    out: Path,
+    *,
+    epochs: int | None = None,
+    limit: int | None = None,
+    device: DeviceLike = None,
+    adversary: dict[str, Any] | None = None,
+    inner_step: InnerStep | None = None,
 ) -> tuple[Path, float]:
     """Train `name` into the folder `out`; return the weight file and its test accuracy.
 
-    `limit` cuts both the training and the test set, for a quick trial.
+    `limit` cuts both the training and the test set, for a quick trial. `adversary` replaces the recipe's
+    attack, which `inner_step` carries out: attacks import models, so it cannot be imported here.
     """
     spec, target = model_spec(name), resolve_device(device)
     recipe = spec.recipe
@@ -57,6 +68,10 @@ def train(
         if epochs < 1 or isinstance(recipe, HeadRecipe):
             raise InputError("Epochs must be at least 1, and do not apply to a ViT's head.")
         recipe = replace(recipe, epochs=epochs)
+    if adversary:
+        if isinstance(recipe, HeadRecipe):
+            raise InputError("A ViT's head is fitted on fixed features, so it cannot be trained adversarially.")
+        recipe = replace(recipe, adversary=adversary)
     path = out / f"{name}.safetensors"
     if path.exists():
         raise InputError(f"{path} already exists; move it or choose another --out.")
@@ -71,7 +86,13 @@ def train(
     if isinstance(recipe, HeadRecipe):
         _fit_head(trained_part(model), _features(model, images, progress, "train"), labels, recipe)
     else:
-        _descend(model, images, labels, recipe, progress)
+        if recipe.start_from:
+            model.load_state_dict(load_network(recipe.start_from).state_dict())
+        perturb = None
+        if recipe.adversary:
+            assert inner_step is not None
+            perturb = inner_step(model.eval(), images[:1], recipe.adversary)
+        _descend(model, images, labels, recipe, progress, perturb)
     state = compact(trained_part(model).state_dict())
     trained_part(model).load_state_dict(state)  # measure the weights as they are stored
     accuracy = int((_test_logits(model.eval(), test_images, progress).argmax(1) == test_labels).sum()) / len(
@@ -82,7 +103,9 @@ def train(
     return path, accuracy
 
 
-def _descend(model: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, progress: _Progress) -> None:
+def _descend(
+    model: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, progress: _Progress, perturb: Perturb | None
+) -> None:
     model.to(memory_format=torch.channels_last).train()
     descent = partial(torch.optim.SGD, momentum=0.9, nesterov=True) if recipe.optimiser == "sgd" else torch.optim.Adam
     optimiser = descent(model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
@@ -97,12 +120,18 @@ def _descend(model: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, p
         batches = order.tensor_split(max(1, len(images) // recipe.batch_size))
         total = images.new_zeros(())
         for number, rows in enumerate(batches):
-            if recipe.optimiser == "sgd":
-                done = (epoch + (number + 0.5) / len(batches)) / recipe.epochs
+            done = (epoch + (number + 0.5) / len(batches)) / recipe.epochs
+            if recipe.one_cycle:
                 optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(done / 0.2, (1 - done) / 0.8)
             # Mirroring on alternate epochs shows each image both ways sooner than a coin would.
             batch = _augment(images[rows], recipe.shift, ((rows + epoch) % 2 == 1) & recipe.flip, generator)
             with torch.autocast(images.device.type, torch.bfloat16, enabled=lower_precision):
+                if perturb:
+                    model.eval()
+                    strength = min(1.0, done / recipe.ramp) if recipe.ramp else 1.0
+                    perturbed = perturb(batch, labels[rows], epoch)
+                    batch = batch.lerp(perturbed, strength).contiguous(memory_format=torch.channels_last)
+                    model.train()
                 loss = F.cross_entropy(model(batch), labels[rows])
             optimiser.zero_grad()
             loss.backward()

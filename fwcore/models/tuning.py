@@ -55,7 +55,7 @@ def fold_batch_norm(model: nn.Module, sample: Tensor) -> nn.Module:
         module.register_forward_hook(lambda module, inputs, output: calls.append((module, inputs[0], output)))
         for module in names
     ]
-    model(sample)
+    model(sample.clone())
     for hook in hooks:
         hook.remove()
     uses = Counter(module for module, _, _ in calls)

@@ -1,7 +1,8 @@
 """The Attack page's pictures, verdict and charts, live and afterwards."""
 
-from collections.abc import Callable, Sequence
-from html import escape
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import streamlit as st
 from torch import Tensor
@@ -9,103 +10,86 @@ from torch import Tensor
 from fwcore.attacks.eight_bit import rounded
 from fwcore.attacks.method import StepKind
 from fwcore.attacks.trace import Trace
-from fwcore.evaluation.verdict import Verdict, threat_model, verdict_of
+from fwcore.evaluation.verdict import threat_model_of, verdict_of
 from fwcore.figures import attack_charts
-from fwcore.names import LOSS_TITLES, counted
+from fwcore.geometry.halfspace import sizes
+from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, counted
 from fwcore.ui import shell
 from fwcore.ui.attack_controls import state
 from fwcore.ui.jobs import Job
-from fwcore.ui.live_attack import Finished, Request, forget_job
+from fwcore.ui.live import follow
+from fwcore.ui.live_attack import Finished, Request
 from fwcore.ui.pictures import triptych
 
-_QUICK = 0.6  # seconds; an attack that ends within this is drawn once, finished
-_REFRESH = 0.4
+
+@dataclass(frozen=True)
+class _Moment:
+    """One step of an attack, as it is shown."""
+
+    original: Tensor
+    trace: Trace
+    step: int
+    before: Tensor  # class probabilities
+    after: Tensor
+
+    @property
+    def delta(self) -> Tensor:
+        return (self.trace.iterate[self.step] - self.original)[0]
+
+    def facts(self) -> dict[str, str]:
+        trace, step = self.trace, self.step
+        facts = {"Loss": f"{float(trace.loss[step, 0]):.4g}", "Changed": counted(int(trace.nnz[step, 0]), "value")}
+        if size := float(trace.step_size[step, 0]):
+            facts["Step size"] = f"{size:.3g}"
+        if atoms := int(trace.active_set_size[step, 0]):
+            facts["Active set of"] = counted(atoms, "atom")
+        return facts
 
 
 def attack_view(request: Request, job: Job[Finished]) -> None:
-    running = not job.finished(within=_QUICK)
-
-    @st.fragment(run_every=_REFRESH if running else None)
-    def view() -> None:
-        if running and job.finished():
-            st.rerun()
-        if running:
-            _running(request, job)
-        elif job.result:
-            _finished(request, job.result)
-        elif job.error:
-            shell.problem(job.error)
-            if st.button("Try again"):
-                forget_job()
-                st.rerun()
-
-    view()
+    follow("attack", job, partial(_running, request), partial(_finished, request))
 
 
-def _running(request: Request, job: Job[Finished]) -> None:
-    if job.download or job.progress is None:
-        title, fraction = job.download or ("Getting the model ready", 0.0)
-        _banner(Verdict("running", f"{title}…", "The attack starts by itself.", {}))
-        st.progress(fraction)
+def _running(request: Request, progress: tuple[Tensor, Tensor, Trace] | None) -> None:
+    if progress is None:
+        shell.banner("running", "Getting the model ready…", "The attack starts by itself.")
         return
-    original, before, trace = job.progress
-    step, last = len(trace) - 1, _last_step(request)
-    _banner(
-        Verdict("running", f"Attacking: step {step} of {last}", "Change any control to cancel.", _facts(trace, step))
-    )
-    _show(request, original, before, trace, step, -1, last, lambda: st.progress(step / last))
+    original, before, trace = progress
+    step, last = len(trace) - 1, request.settings.runs * (request.settings.steps + 1) - 1
+    moment = _Moment(original, trace, step, before, trace.probabilities[step, 0])
+    shell.banner("running", f"Attacking: step {step} of {last}", "Change any control to cancel.", moment.facts())
+    _pictures(request, moment)
+    with st.container(gap=None):
+        st.progress(step / last)
+    _charts(request, moment, -1, last)
 
 
 def _finished(request: Request, finished: Finished) -> None:
     result, trace = finished.result, finished.trace
     verdict = verdict_of(result, finished.saved, request.dataset.classes)
-    _banner(verdict)
+    shell.banner(verdict.outcome, verdict.headline, verdict.detail, verdict.facts)
     last, best = len(trace) - 1, int(result.best_step)
     shown = best if state["step"] is None else min(state["step"], last)
-
-    def scrubber() -> None:
-        if not last:
-            return
-        st.session_state["scrubber"] = shown
-        kind = attack_charts.STEP_KINDS[StepKind(int(trace.step_kind[shown, 0]))]
-        facts = ", ".join(f"{name.lower()} {value}" for name, value in _facts(trace, shown).items())
-        st.slider(
-            "Replay the steps",
-            0,
-            last,
-            key="scrubber",
-            on_change=lambda: state.change(step=st.session_state["scrubber"]),
-        )
-        st.caption(f"Step {shown}{', the best one' * (shown == best)} ({kind}): {facts}.")
-
-    before = result.clean_logits[0].softmax(0)
-    _show(request, result.original, before, trace, shown, int(result.flip_step), max(last, 1), scrubber)
+    # The result is shown as it was judged and as it would be saved; other steps as the search saw them.
+    after = result.logits[0].softmax(0) if shown == best else trace.probabilities[shown, 0]
+    moment = _Moment(result.original, trace, shown, result.clean_logits[0].softmax(0), after)
+    _pictures(request, moment, finished.saved.pixels if shown == best and result.success else None)
+    with st.container(gap=None):
+        if last:
+            _scrubber(moment, last, best)
+    _charts(request, moment, int(result.flip_step), max(last, 1))
     own_label = " The picture has no label, so the model's own answer stands in for one." * bool(request.upload)
-    st.caption(f"{threat_model(result.settings)}.{own_label}")
+    st.caption(f"{threat_model_of(result, request.pipeline.defences)}.{own_label}")
     state.store()
 
 
-def _last_step(request: Request) -> int:
-    return request.settings.restarts * (request.settings.steps + 1) - 1
-
-
-def _facts(trace: Trace, step: int) -> dict[str, str]:
-    facts = {"Loss": f"{float(trace.loss[step, 0]):.4g}", "Changed": counted(int(trace.nnz[step, 0]), "value")}
-    if size := float(trace.step_size[step, 0]):
-        facts["Step size"] = f"{size:.3g}"
-    if atoms := int(trace.active_set_size[step, 0]):
-        facts["Active set of"] = counted(atoms, "atom")
-    return facts
-
-
-def _banner(verdict: Verdict) -> None:
-    facts = "".join(
-        f"<span><span>{escape(name)}</span> {escape(value)}</span>" for name, value in verdict.facts.items()
-    )
-    st.html(
-        f'<div class="fw-banner fw-{verdict.outcome}" role="status"><strong>{escape(verdict.headline)}</strong>'
-        f'{escape(verdict.detail)}<div class="fw-facts">{facts}</div></div>'
-    )
+def _scrubber(moment: _Moment, last: int, best: int) -> None:
+    session = st.session_state
+    session["scrubber"] = moment.step
+    st.slider("Replay the steps", 0, last, key="scrubber", on_change=lambda: state.change(step=session["scrubber"]))
+    kind = attack_charts.STEP_KINDS[StepKind(int(moment.trace.step_kind[moment.step, 0]))]
+    facts = ", ".join(f"{name.lower()} {value}" for name, value in moment.facts().items())
+    st.caption(f"Step {moment.step}{', the best one' * (moment.step == best)} ({kind}): {facts}.")
 
 
 def _answer(probabilities: Tensor, classes: Sequence[str]) -> str:
@@ -113,44 +97,44 @@ def _answer(probabilities: Tensor, classes: Sequence[str]) -> str:
     return f"{classes[int(best)]} · {confidence:.1%}"
 
 
-def _show(
-    request: Request,
-    original: Tensor,
-    before: Tensor,
-    trace: Trace,
-    step: int,
-    flip_step: int,
-    last_step: int,
-    under_pictures: Callable[[], object],
-) -> None:
-    classes, perturbed, after = request.dataset.classes, trace.iterate[step], trace.probabilities[step, 0]
-    delta = (perturbed - original)[0]
-    pixels = rounded(original, perturbed, request.settings)[0]
-    flipped = bool(before.argmax() != after.argmax())
-    st.html(
-        triptych(original[0], pixels, delta, _answer(before, classes), _answer(after, classes), flipped, state["rings"])
-    )
-    with st.container(gap=None):
-        under_pictures()
+def _pictures(request: Request, moment: _Moment, saved: Tensor | None = None) -> None:
+    pixels = rounded(moment.original, moment.trace.iterate[moment.step], request.settings) if saved is None else saved
+    before, after = (_answer(side, request.dataset.classes) for side in (moment.before, moment.after))
+    flipped = bool(moment.before.argmax() != moment.after.argmax())
+    st.html(triptych(moment.original[0], pixels[0], moment.delta, before, after, flipped, state["rings"]))
 
-    loss_title = LOSS_TITLES[request.settings.loss]
-    if request.target is not None and request.settings.loss == "ce":
-        loss_title = "Minus the target's cross-entropy"
+
+def _charts(request: Request, moment: _Moment, flip_step: int, last_step: int) -> None:
+    settings, trace = request.settings, moment.trace
+    curve = partial(attack_charts.curve, trace=trace, shown=moment.step, flip_step=flip_step, last_step=last_step)
+    loss_note = f"{LOSS_TITLES[settings.loss or 'ce']}. The attack pushes it up."
+    if settings.loss == "margin":
+        loss_note = "The margin, in logits. Above zero the attacker has the answer that it wants."
+    elif request.target is not None:
+        loss_note = "Minus the target's cross-entropy. The attack pushes it up to zero."
+    bars = attack_charts.probability_bars(moment.before, moment.after, request.dataset.classes)
     charts = {
-        "Sparsity": (attack_charts.sparsity_heatmap(delta), "Where the budget went. Blank pixels are untouched."),
-        "Class probabilities": (attack_charts.probability_bars(before, after, classes), "Before and after the attack."),
-        "Loss": (
-            attack_charts.loss_curve(trace, step, flip_step, last_step),
-            f"{loss_title}. The attack pushes it up.",
+        "Sparsity": (
+            attack_charts.sparsity_heatmap(moment.delta),
+            "Where the change went. Blank pixels are untouched.",
         ),
-        "Duality gap": (
-            attack_charts.gap_curve(trace, step, flip_step, last_step),
-            "What a full step would gain if the loss were linear. Zero means stationary; "
-            "the loss is not concave, so it certifies nothing.",
-        ),
+        "Class probabilities": (bars, "Before and after the attack."),
+        "Loss": (curve(trace.loss[:, 0]), loss_note),
     }
-    for column, (title, (figure, caption)) in zip([*st.columns(2), *st.columns(2)], charts.items(), strict=True):
-        with column, st.container(border=True, height="stretch", gap="xsmall"):
+    if METHODS[settings.method].frank_wolfe:
+        note = "What a full step would gain if the loss were linear. The loss is not concave, so a gap of zero "
+        charts["Duality gap"] = (curve(trace.gap[:, 0]), note + "means stationary and certifies nothing.")
+    else:
+        size = sizes((trace.iterate - moment.original).flatten(1), settings.norm)
+        aim = "The result is the smallest that flips." if settings.minimises_norm else "It may not pass ε."
+        charts["Size of the change"] = (curve(size), f"Its {ALL_NORMS[settings.norm]} norm. {aim}")
+    if settings.searches:
+        note = "The weight of the margin against the size. The attack searches for the least that flips."
+        charts["The constant c"] = (curve(trace.constant[:, 0], logarithmic=True), note)
+    for place, (title, (figure, caption)) in enumerate(charts.items()):
+        if place % 2 == 0:
+            columns = st.columns(2)
+        with columns[place % 2], st.container(border=True, height="stretch", gap="xsmall"):
             st.subheader(title, anchor=False)
             st.caption(caption)
             shell.chart(figure, title)

@@ -2,23 +2,21 @@
 
 from dataclasses import asdict, dataclass
 
-import streamlit as st
-
 from fwcore.attacks.api import attack
 from fwcore.attacks.eight_bit import EightBit, round_to_8bit
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.settings import Settings
 from fwcore.attacks.trace import Trace
-from fwcore.data.datasets import DATASETS, Dataset
+from fwcore.data.datasets import Dataset
 from fwcore.data.image_files import read_picture
-from fwcore.models.catalogue import MODELS
+from fwcore.models.pipelines import Pipeline
 from fwcore.ui import resources
-from fwcore.ui.jobs import LIVE, Job
+from fwcore.ui.jobs import Job
 
 
 @dataclass(frozen=True)
 class Request:
-    model: str
+    pipeline: Pipeline
     index: int
     upload: bytes | None  # a PNG, which takes the place of the test image
     target: int | None
@@ -26,7 +24,7 @@ class Request:
 
     @property
     def dataset(self) -> Dataset:
-        return DATASETS[MODELS[self.model].dataset]
+        return self.pipeline.dataset
 
 
 @dataclass(frozen=True)
@@ -36,24 +34,8 @@ class Finished:
     trace: Trace
 
 
-def job_for(request: Request) -> Job[Finished]:
-    """This visitor's attack. A new request cancels the one before it."""
-    previous, job = st.session_state.get("live_attack", (None, None))
-    if request != previous:
-        if job:
-            job.cancel()
-        job = LIVE.submit(lambda job: _run(request, job))
-        st.session_state["live_attack"] = (request, job)
-    assert isinstance(job, Job)
-    return job
-
-
-def forget_job() -> None:
-    del st.session_state["live_attack"]
-
-
-def _run(request: Request, job: Job[Finished]) -> Finished:
-    classifier = resources.classifier(request.model)
+def run_attack(request: Request, job: Job[Finished]) -> Finished:
+    classifier = resources.classifier(request.pipeline.name)
     if request.upload:
         pixels, label = read_picture(request.upload, request.dataset.shape)[None], None
     else:

@@ -8,7 +8,7 @@ from torch import Tensor
 from fwcore.data.image_files import png, to_bytes
 from fwcore.figures.perturbation import magnified
 
-MOST_RINGS = 40  # more would hide the picture
+MOST_RINGS = 10  # more would hide the picture
 
 
 def data_uri(pixels: Tensor) -> str:
@@ -40,7 +40,7 @@ def _rings(delta: Tensor) -> str:
     changed = (delta != 0).any(0).nonzero().tolist()
     if len(changed) > MOST_RINGS:
         return ""
-    diameter = (4.0 if len(changed) <= 3 else 2.1) / width
+    diameter = (4.0 if len(changed) <= 3 else 2.6) / width
     return "".join(
         f'<span class="fw-ring" style="top:{(row + 0.5) / height:.2%};left:{(column + 0.5) / width:.2%};'
         f'width:{diameter:.2%}"></span>'

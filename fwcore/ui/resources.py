@@ -2,15 +2,15 @@
 
 import os
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 from threading import Lock
 
 import torch
 from torch import Tensor
 
 from fwcore.data.datasets import DATASETS, bundled_count, load_pixels
-from fwcore.models.catalogue import MODELS, load_model
 from fwcore.models.classifier import Classifier, prepare
+from fwcore.models.pipelines import Pipeline, load_model
 
 _loading: defaultdict[str, Lock] = defaultdict(Lock)
 
@@ -24,9 +24,9 @@ def classifier(model: str) -> Classifier:
         return _classifier(model)
 
 
-@cache
+@lru_cache(maxsize=16)
 def _classifier(model: str) -> Classifier:
-    return prepare(load_model(model), test_images(MODELS[model].dataset, [0])[0] / 255, device_choice())
+    return prepare(load_model(model), test_images(Pipeline.parse(model).dataset.name, [0])[0] / 255, device_choice())
 
 
 def test_images(dataset: str, indices: list[int]) -> tuple[Tensor, Tensor]:
@@ -39,7 +39,6 @@ def test_images(dataset: str, indices: list[int]) -> tuple[Tensor, Tensor]:
 _first_images = cache(load_pixels)
 
 
-@cache
 def model_label(model: str) -> str:
-    spec = MODELS[model]
-    return f"{spec.title} · {DATASETS[spec.dataset].title}"
+    pipeline = Pipeline.parse(model)
+    return f"{pipeline.title} · {pipeline.dataset.title}"

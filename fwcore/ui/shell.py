@@ -12,17 +12,18 @@ from fwcore.errors import FwcoreError
 from fwcore.paths import APP_ROOT
 
 _PAGES = {
-    "attack": ("Attack", "bolt", "Attack one image and watch every step."),
-    "sweep": ("Sweep", "ssid_chart", "Accuracy against ε over a whole test set."),
-    "paper": ("Paper", "article", "The Frank-Wolfe paper's tables, reproduced."),
+    "attack": ("Attack", "Attack one image and watch every step."),
+    "sweep": ("Sweep", "Accuracy against ε over a whole test set."),
+    "defences": ("Defences", "Watch a defence look strong, see why, and break it."),
+    "paper": ("Paper", "The Frank-Wolfe paper's tables, reproduced."),
 }
 
 
 def navigation() -> Any:
     st.session_state["navigated"] = True
+    # No icons: Streamlit would fetch a page's Material icon from Google, to use as the favicon.
     pages = [
-        st.Page(APP_ROOT / "pages" / f"{name}.py", title=title, icon=f":material/{icon}:", help=about)
-        for name, (title, icon, about) in _PAGES.items()
+        st.Page(APP_ROOT / "pages" / f"{name}.py", title=title, help=about) for name, (title, about) in _PAGES.items()
     ]
     return st.navigation(pages, position="top")
 
@@ -45,6 +46,14 @@ def page(name: str) -> Iterator[None]:
 def problem(message: str) -> None:
     """An error as plain text: st.error would render a file name as Markdown."""
     st.html(f'<div class="fw-banner fw-problem" role="alert">{escape(message)}</div>')
+
+
+def banner(tone: str, headline: str, detail: str, facts: dict[str, str] | None = None) -> None:
+    listed = "".join(f"<span><span>{escape(name)}</span> {escape(fact)}</span>" for name, fact in (facts or {}).items())
+    st.html(
+        f'<div class="fw-banner fw-{tone}" role="status"><strong>{escape(headline)}</strong>'
+        f'{escape(detail)}<div class="fw-facts">{listed}</div></div>'
+    )
 
 
 def chart(figure: Any, key: str) -> None:

@@ -7,12 +7,14 @@ from fwcore.errors import InputError
 from fwcore.evaluation.budgets import default_eps, eps_ladder
 from fwcore.evaluation.store import Store
 from fwcore.models.catalogue import MODELS
-from fwcore.names import LOSS_TITLES, METHODS, NORMS, counted, format_eps
+from fwcore.models.pipelines import Pipeline
+from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, counted, format_eps
 from fwcore.ui import background, shell
+from fwcore.ui.pipeline_controls import chosen_pipeline, is_adaptive, pipeline_fields, pipeline_panel
 from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
 from fwcore.ui.url_state import EPS, Field, UrlState, choice, require, several, whole
 
-_STEP_COUNTS = (1, 3, 5, 10, 20, 50, 100)
+_STEP_COUNTS = (1, 3, 5, 10, 20, 50, 100, 200, 500)
 _DEFAULT_MODELS = {"mnist": "mnist-logreg", "cifar10": "cifar10-resnet20"}
 
 state = UrlState(
@@ -20,13 +22,14 @@ state = UrlState(
     {
         "data": choice(DATASETS, "mnist"),
         "models": several(choice(MODELS, None), None),
-        "norm": choice(NORMS, "l1"),
+        "norm": choice(ALL_NORMS, "l1"),
         "methods": several(choice(METHODS, None), ["fw", "afw", "pgd"]),
         "steps": several(whole(1, 1000, None), [10]),
         "eps": several(EPS, None),
         "images": whole(1, 10_000, 10_000),
         "loss": choice(LOSS_TITLES, "ce"),
         "seed": whole(0, 2**31, 0),
+        **pipeline_fields(),
         "sweep": Field(None, lambda text: require(text.isalnum() and len(text) <= 32, text)),
     },
 )
@@ -51,9 +54,12 @@ def sweep_controls() -> SweepRequest:
         st.multiselect("Models", models, format_func=lambda name: MODELS[name].title, **state.bind("models"))
         bound = state.bind("norm", eps=None)
         st.segmented_control(
-            "Norm", list(NORMS), format_func=NORMS.__getitem__, required=True, width="stretch", **bound
+            "Norm", list(ALL_NORMS), format_func=ALL_NORMS.__getitem__, required=True, width="stretch", **bound
         )
-        st.multiselect("Methods", list(METHODS), format_func=lambda name: METHODS[name].short, **state.bind("methods"))
+        methods = [name for name, info in METHODS.items() if state["norm"] in info.norms]
+        if state["methods"]:
+            state["methods"] = [name for name in state["methods"] if name in methods] or methods[:1]
+        st.multiselect("Methods", methods, format_func=lambda name: METHODS[name].short, **state.bind("methods"))
         st.multiselect("Steps", sorted({*_STEP_COUNTS, *state["steps"]}), **state.bind("steps"))
         eps = _eps_range(_DEFAULT_MODELS[dataset.name])
         counts = sorted({20, 100, 200, 500, 1000, 2000, 5000, dataset.sizes["test"], state["images"]})
@@ -61,12 +67,14 @@ def sweep_controls() -> SweepRequest:
         with st.expander("More settings"):
             st.selectbox("Loss", list(LOSS_TITLES), format_func=LOSS_TITLES.__getitem__, **state.bind("loss"))
             st.number_input("Seed", 0, 2**31, **state.bind("seed"))
+        pipeline_panel(state, dataset.name)
+    has_loss = any("loss" in METHODS[method].options for method in state["methods"])
     return SweepRequest(
-        tuple(state["models"]),
+        tuple(chosen_pipeline(state, model).name for model in state["models"]),
         tuple(state["methods"]),
         eps,
         tuple(sorted(state["steps"])),
-        *(state["norm"], state["loss"], state["seed"], state["images"]),
+        *(state["norm"], state["loss"] if has_loss else None, state["seed"], is_adaptive(state), state["images"]),
     )
 
 
@@ -90,7 +98,8 @@ def start_panel(request: SweepRequest) -> None:
     if name == state["sweep"] and (background.is_running(sweep_folder(name)) or sweep_folder(name).exists()):
         return
     dataset = DATASETS[state["data"]]
-    downloads = [MODELS[model].title for model in request.models if MODELS[model].needs_download]
+    specs = (spec for model in request.models for spec in Pipeline.parse(model).specs)
+    downloads = sorted({spec.title for spec in specs if spec.needs_download})
     if request.images > bundled_count(dataset.name) and not dataset.remote("test").path.exists():
         downloads.append(f"the {dataset.title} test set")
 
@@ -100,7 +109,7 @@ def start_panel(request: SweepRequest) -> None:
 
     with st.container(border=True, horizontal=True, vertical_alignment="center"):
         st.button("Start the sweep", type="primary", icon=":material/play_arrow:", on_click=start)
-        calls = counted(request.most_gradient_calls() * len(request.models), "gradient call")
+        calls = counted(request.most_steps() * len(request.models), "attack step")
         with st.spinner("Timing this machine…"):
             seconds = request.most_seconds()
         st.markdown(

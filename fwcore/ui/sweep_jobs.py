@@ -3,19 +3,21 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import fwcore
 from fwcore.attacks.api import attack
+from fwcore.attacks.settings import EOT_DRAWS
 from fwcore.data.datasets import bundled_count
 from fwcore.evaluation.plan import Plan, Subject
 from fwcore.evaluation.store import Manifest
 from fwcore.evaluation.sweep import run_sweep
-from fwcore.models.catalogue import MODELS
-from fwcore.models.classifier import prepare
-from fwcore.names import METHODS, NORMS, counted, format_eps
+from fwcore.models.classifier import VERDICT_DRAWS, prepare
+from fwcore.models.defences import Ensemble, defend
+from fwcore.models.pipelines import Pipeline
+from fwcore.names import ALL_NORMS, METHODS, counted, format_eps
 from fwcore.paths import runs_folder
 from fwcore.ui import background, resources
 from fwcore.ui.jobs import Job
@@ -32,8 +34,9 @@ class SweepRequest:
     eps: tuple[float, ...]
     steps: tuple[int, ...]
     norm: str
-    loss: str
+    loss: str | None
     seed: int
+    adaptive: bool
     images: int
 
     @classmethod
@@ -45,11 +48,14 @@ class SweepRequest:
             tuple(dict.fromkeys(cell["method"] for cell in cells)),
             tuple(dict.fromkeys(cell["eps"] for cell in cells)),
             tuple(dict.fromkeys(cell["steps"] for cell in stepping)),
-            *(cells[0]["norm"], cells[0]["loss"], cells[0]["seed"], manifest["models"][0]["images"]),
+            cells[0]["norm"],
+            next((cell["loss"] for cell in cells if not METHODS[cell["method"]].minimises_norm), None),
+            *(cells[0]["seed"], cells[0]["adaptive"], manifest["models"][0]["images"]),
         )
 
     def plan(self) -> Plan:
-        return Plan.grid(self.methods, self.eps, self.steps, norm=self.norm, loss=self.loss, seed=self.seed)
+        options = {"norm": self.norm, "loss": self.loss, "seed": self.seed, "adaptive": self.adaptive}
+        return Plan.grid(self.methods, self.eps, self.steps, None, **options)
 
     def name(self) -> str:
         """The same settings get the same folder, so starting again resumes."""
@@ -60,16 +66,16 @@ class SweepRequest:
         methods = ", ".join(METHODS[method].short for method in self.methods)
         eps = " to ".join(format_eps(value) for value in dict.fromkeys((self.eps[0], self.eps[-1])))
         steps = ", ".join(map(str, self.steps))
-        parts = (methods, f"{NORMS[self.norm]} {eps}", f"{steps} steps", counted(self.images, "image"))
-        return " · ".join((", ".join(self.models), *parts))
+        parts = (methods, f"{ALL_NORMS[self.norm]} {eps}", f"{steps} steps", counted(self.images, "image"))
+        return " · ".join((", ".join(Pipeline.parse(model).title for model in self.models), *parts))
 
-    def most_gradient_calls(self) -> int:
+    def most_steps(self) -> int:
         """For each model."""
-        plan = self.plan()
-        return self.images * len(plan.eps) * sum(run[-1] for series in plan.series for run in series.runs())
+        return self.images * self.plan().most_steps()
 
     def most_seconds(self) -> float:
-        return self.most_gradient_calls() * sum(_seconds_a_step(model, self.norm) for model in self.models)
+        norm = "l1" if self.norm == "l0" else self.norm
+        return self.most_steps() * sum(_seconds_a_step(model, norm, self.adaptive) for model in self.models)
 
     def start(self, name: str) -> None:
         plan = self.plan()
@@ -82,13 +88,17 @@ class SweepRequest:
 
 
 @cache
-def _seconds_a_step(model: str, norm: str) -> float:
+def _seconds_a_step(model: str, norm: str, adaptive: bool) -> float:
     """Timed on this machine. An untrained network costs the same and needs no download."""
-    spec = MODELS[model]
-    images = resources.test_images(spec.dataset, list(range(min(500, bundled_count(spec.dataset)))))[0] / 255
-    classifier = prepare(spec.build(), images, resources.device_choice())
+    pipeline = Pipeline.parse(model)
+    dataset = pipeline.dataset.name
+    images = resources.test_images(dataset, list(range(min(500, bundled_count(dataset)))))[0] / 255
+    untrained = defend(Ensemble([spec.build() for spec in pipeline.specs]), *pipeline.defences)
+    classifier = prepare(untrained, images, resources.device_choice())
     images = images[: classifier.batch_size]
     steps = 1 if len(images) < 5 else 4
-    trials = [attack(classifier, images, norm=norm, eps=0.1, steps=steps, gap_tolerance=0) for _ in range(2)]
-    # Besides its steps, each trial makes two forward passes, which cost about one gradient.
-    return min(trial.seconds / (int(trial.gradient_calls.sum()) + len(images)) for trial in trials)
+    trial = partial(attack, classifier, images, method="bim", norm=norm, eps=0.1, steps=steps, eot=1)
+    # Besides its steps, a trial makes three verdicts, each about half a gradient for every draw.
+    cost = steps + 1.5 * (VERDICT_DRAWS if classifier.random else 1)
+    draws = EOT_DRAWS if classifier.random and adaptive else 1
+    return draws * min(trial().seconds for _ in range(2)) / (cost * len(images))

@@ -7,15 +7,17 @@ import pandas as pd
 import streamlit as st
 
 from fwcore.evaluation.results import SweepResult, load_sweep
+from fwcore.evaluation.verdict import threat_model
 from fwcore.figures.exports import sweep_exports
 from fwcore.figures.sweep_charts import accuracy_chart, all_curves, per_class_chart
-from fwcore.models.catalogue import MODELS
+from fwcore.models.pipelines import Pipeline
 from fwcore.names import METHODS, counted, format_eps, row_title
 from fwcore.ui import background, resources, shell
 from fwcore.ui.pictures import data_uri
+from fwcore.ui.pipeline_controls import pipeline_query
 from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
 
-_THUMBNAILS_A_PAGE = 30
+_THUMBNAILS_A_PAGE = 20
 
 
 def sweep_view(name: str) -> None:
@@ -102,7 +104,10 @@ def _readable(curves: pd.DataFrame) -> pd.DataFrame:
 def _cell_view(name: str, result: SweepResult, request: SweepRequest, cell: pd.Series, per_class: pd.DataFrame) -> None:
     model, method, steps, eps = cell.model, cell.method, int(cell.steps), float(cell.eps)
     classes = next(entry["class_names"] for entry in result.manifest["models"] if entry["name"] == model)
-    title = f"{row_title(method, steps)} on {MODELS[model].title}"
+    pipeline = Pipeline.parse(model)
+    title = f"{row_title(method, steps)} on {pipeline.title}"
+    settings = next(c for c in request.plan().cells() if (c.method, c.steps, c.eps) == (method, steps, eps))
+    st.caption(threat_model(settings, cell.gradient_calls, pipeline.defences))
     left, right = st.columns(2, border=True)
     with left:
         st.subheader("Accuracy by class", anchor=False)
@@ -119,15 +124,9 @@ def _cell_view(name: str, result: SweepResult, request: SweepRequest, cell: pd.S
         holder = st.container()
         page = min(pages, st.number_input("Page", 1, None, key="flips-page", width=140))
         shown = flips[(page - 1) * _THUMBNAILS_A_PAGE :][:_THUMBNAILS_A_PAGE].to_dict("records")
-        images, _ = resources.test_images(MODELS[model].dataset, [flip["index"] for flip in shown])
-        shared = {
-            "model": model,
-            "method": method,
-            "steps": steps,
-            "norm": request.norm,
-            "loss": request.loss,
-            "seed": request.seed,
-        }
+        images, _ = resources.test_images(pipeline.dataset.name, [flip["index"] for flip in shown])
+        shared: dict[str, object] = {**pipeline_query(pipeline), "method": method, "steps": steps, "norm": request.norm}
+        shared |= {"loss": request.loss or "ce", "seed": request.seed, "adaptive": int(request.adaptive)}
         links = ""
         for flip, image in zip(shown, images, strict=True):
             query = urlencode(shared | {"index": flip["index"], "eps": format_eps(flip["found_at_eps"])})

@@ -81,7 +81,7 @@ class UrlState:
         url = {}
         for name, field in self._fields.items():
             st.session_state[f"{self._page}:{name}:kept"] = self[name]
-            if self[name] is not None:
+            if self[name] is not None and (self[name] != [] or field.default != []):
                 url[name] = field.show(self[name])
         if url != st.query_params.to_dict():
             st.query_params.from_dict(url)

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from benchmarks.harness import chromium, serving
 
-PATIENCE = 90_000
+PATIENCE = 60_000
 expect.set_options(timeout=PATIENCE)
 
 
@@ -30,7 +30,7 @@ def new_page(browser):
     for page in pages:
         assert page.is_closed() or page.get_by_test_id("stException").count() == 0
         page.close()
-    assert all(url.startswith(("http://localhost", "data:", "blob:")) for url in requests)
+    assert [url for url in requests if not url.startswith(("http://localhost", "data:", "blob:"))] == []
 
 
 @pytest.fixture

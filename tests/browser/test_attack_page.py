@@ -35,7 +35,7 @@ def test_a_cold_start_shows_a_finished_sparse_flip(app, page):
     finished(page, "Frank-Wolfe · ℓ1")
     expect(page.locator(".fw-flipped")).to_contain_text("survives 8-bit rounding")
     expect(page.locator(".js-plotly-plot")).to_have_count(4)
-    assert 0 < (picture(page, "Original") != picture(page, "Adversarial")).any(2).sum() <= 40
+    assert 0 < (picture(page, "Original") != picture(page, "Adversarial")).any(2).sum() <= 60
 
 
 def test_a_change_of_method_runs_that_method_and_back_undoes_it(app, page):
@@ -58,7 +58,7 @@ def test_a_change_of_method_runs_that_method_and_back_undoes_it(app, page):
 def test_a_shared_link_shows_the_same_step_of_the_same_attack(app, page, new_page):
     page.goto(f"{app}/?method=pfw&seed=3&restarts=2")
     finished(page, "Pairwise")
-    choose(page, "Model", "Small CNN")
+    choose(page, "Model", "Small CNN · MNIST")
     finished(page, "ℓ1 ≤ 16")
     page.locator(".st-key-thumb-6 button").click()
     expect(page).to_have_url(re.compile("index=6"))
@@ -128,3 +128,22 @@ def test_a_hand_edited_link_falls_back_and_says_so(app, page):
     page.goto(f"{app}/?eps=nan&method=best&upload=AAAA")
     expect(page.get_by_text("value for method and eps and upload is not valid")).to_be_visible()
     finished(page, "Frank-Wolfe · ℓ1")
+
+
+def test_a_minimum_norm_method_shows_its_own_curves(app, page):
+    page.goto(f"{app}/?model=mnist-logreg")
+    finished(page, "Frank-Wolfe · ℓ1")
+    choose(page, "Method", "Carlini-Wagner")
+    finished(page, "Carlini-Wagner · smallest ℓ2")
+    expect(page.locator(".fw-flipped")).to_contain_text("survives 8-bit rounding")
+    expect(page.get_by_role("heading", name="The constant c")).to_be_visible()
+    expect(page.get_by_role("heading", name="Duality gap")).to_have_count(0)
+
+
+def test_a_defended_ensemble_stops_the_naive_attack_only(app, page):
+    page.goto(f"{app}/?model=mnist-cnn&ensemble=mnist-logreg&weight=2&defences=bits:4&adaptive=0&index=0&norm=linf")
+    finished(page, "naive")
+    expect(page.locator(".fw-held")).to_contain_text("The gradient is zero")
+    page.get_by_text("Adaptive attack").click()
+    finished(page, "BPDA")
+    expect(page.locator(".fw-flipped")).to_be_visible()

@@ -11,7 +11,7 @@ from fwcore.data.datasets import DATASETS, load_dataset
 from fwcore.devices import DeviceLike
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.models.architectures import CIFAR_MEAN, Normalise
-from fwcore.models.catalogue import load_model, model_spec
+from fwcore.models.catalogue import load_network, model_spec
 from fwcore.models.classifier import prepare
 from fwcore.names import NORMS
 
@@ -49,7 +49,7 @@ class Experiment:
     def subject(self, limit: int | None, device: DeviceLike) -> Subject:
         if not self.paper_protocol:
             return Subject.named(self.model, limit, device)
-        model, dataset = load_model(self.model), DATASETS[model_spec(self.model).dataset]
+        model, dataset = load_network(self.model), DATASETS[model_spec(self.model).dataset]
         images, labels = load_dataset(dataset.name, limit)
         # The paper attacks what the bare network sees: resized, and in normalised units.
         normalise = Normalise(CIFAR_MEAN, PAPER_CIFAR_STD) if self.model == "cifar10-resnet56" else model.normalise

@@ -22,7 +22,7 @@ from fwcore.evaluation.store import saving
 from fwcore.evaluation.sweep import Progress, run_sweep
 from fwcore.evaluation.team import Team
 from fwcore.models.architectures import ProbedTransformer
-from fwcore.models.catalogue import load_model, model_spec
+from fwcore.models.catalogue import load_network, model_spec
 from fwcore.models.weights import read_card
 from fwcore.paths import ASSETS, written_whole
 
@@ -116,7 +116,7 @@ def _seconds_alone(subject: Subject, settings: Settings) -> float:
     objective = Objective(subject.classifier, subject.inputs(0, count), subject.labels[:count], settings)
     started = time.perf_counter()
     clean = objective.clean(with_gradient=not settings.random_start)
-    search = Search(objective, settings, clean, ~clean.met | (settings.keep == "last"))
+    search = Search(objective, clean, ~clean.met | (settings.keep == "last"))
     for _ in search.run():
         pass
     search.best.met.cpu()  # waits for a GPU
@@ -124,7 +124,7 @@ def _seconds_alone(subject: Subject, settings: Settings) -> float:
 
 
 def _model_row(name: str, images: int, device: DeviceLike) -> dict[str, Any]:
-    network = load_model(name).network
+    network = load_network(name).network
     if isinstance(network, ProbedTransformer):
         layers = len(network.backbone.blocks)
     else:  # as ResNets are counted: without the shortcuts
