@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.objective import Evaluation
 from fwcore.attacks.penalty import CarliniWagnerL2, PenaltyMethod, cosine
-from fwcore.geometry.feasible_set import TINY
+from fwcore.geometry.feasible_set import TINY, rescaled
 from fwcore.geometry.halfspace import shrink, sizes
 
 
@@ -14,14 +15,15 @@ class CarliniWagnerLinf(PenaltyMethod):
     """Minimise c·max(κ − margin, 0) + Σ max(|δᵢ| − τ, 0), and lower τ after each flip."""
 
     FIRST_RATE, LAST_RATE = 0.5, 0.03  # of τ
+    MAY_START_COARSE = False  # it costs this one flips on robust models
 
     def first_step(self, delta: Tensor, evaluation: Evaluation) -> Move:
         slack = 0.005 * (self.wanted_margin(evaluation.logits) - evaluation.score)
-        crossing, normal = self.nearest_boundary(delta, evaluation, self.candidates, "linf", slack)
+        crossing, _ = self.nearest_boundary(delta, evaluation, self.candidates, "linf", slack)
         self.tau = sizes(crossing, "linf")
         self.smallest = torch.full_like(self.tau, torch.inf)
-        # A value passes τ only where c·|gradient| > 1, so from this c none does.
-        self.constant = 0.1 / normal.abs().amax(1).clamp_min(1e-25)
+        # A value passes τ only where c·|gradient| > 1, and gradients are scaled to a mean of 1.
+        self.constant = torch.full_like(self.tau, 1e-3)
         self.velocity = torch.zeros_like(delta)
         return Move.plain(crossing, StepKind.BOUNDARY, self.tau)
 
@@ -29,13 +31,13 @@ class CarliniWagnerLinf(PenaltyMethod):
         size, change = sizes(delta, "linf"), cosine(0.15, 0.004, progress)
         self.smallest = torch.where(crossed, self.smallest.minimum(size), self.smallest)
         # τ creeps back up while it is too tight, so that one bold cut does not waste the budget.
-        relaxed = torch.where(self.smallest.isfinite(), self.tau * (1 + change / 3), self.tau * 1.15)
+        relaxed = self.tau * torch.where(self.smallest.isfinite(), 1 + change / 3, 1.15)
         self.tau = torch.where(
             crossed, self.tau.minimum(size) * (1 - change), relaxed.minimum(self.smallest).clamp_max(1)
         )
 
         # Scaled for each value, as Adam does; the excess over τ then gets a proximal step in the same scale.
-        self.velocity = self.velocity.lerp(evaluation.gradient, 0.5)
+        self.velocity = self.velocity.lerp(F.normalize(rescaled(evaluation.gradient), p=1) * delta.shape[1], 0.5)
         rate = cosine(self.FIRST_RATE, self.LAST_RATE, progress) * self.tau[:, None]
         magnitude = self.velocity.abs()
         scale = rate / (magnitude + 0.1 * magnitude.mean(1, keepdim=True)).clamp_min(1e-25)
@@ -51,6 +53,7 @@ class CarliniWagnerL0(CarliniWagnerL2):
     Each set gets its own search over c, which rises until the image flips or the set is given up.
     """
 
+    MAY_START_COARSE = False  # any flip along the way may be the sparsest
     PATIENCE = 6
     OPENING = 0.25  # of the budget, with every value free
     RATE = 0.15

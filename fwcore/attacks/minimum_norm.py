@@ -68,7 +68,13 @@ class MinimumNormMethod(Method):
             best_step[rows], best_normal[rows], shortest[rows] = step[rows], normal[rows], length[rows]
         # Where a robust model is flat, its linearised boundary lies absurdly far away: go only part of the way.
         reach = _REACH[norm] * min(objective.step / 4 + 1, 30) * delta.shape[1] ** (1 / FEASIBLE_SETS[norm].order)
-        if len(rows := (sizes(best_step, norm) > reach).nonzero()[:, 0]):
+        rows = (sizes(best_step, norm) > reach).nonzero()[:, 0]
+        if len(rows) and objective.step == 0:
+            # Unless the model really is that straight, which one forward pass tells.
+            landed = objective.select(rows).evaluate(delta[rows] + best_step[rows], with_gradient=False).score
+            wanted = self.wanted_margin(evaluation.logits[rows])
+            rows = rows[(landed - wanted).abs() > 0.05 * (wanted - evaluation.score[rows])]
+        if len(rows):
             region = FEASIBLE_SETS[norm](objective.originals[rows] + delta[rows], reach, self.settings.box)
             best_step[rows] = region.oracle(best_normal[rows])
         return best_step, best_normal

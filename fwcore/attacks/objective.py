@@ -37,6 +37,7 @@ class Objective(PerImage):
         self.loss = LOSSES[settings.loss or "ce"]
         self.draws = settings.draws(classifier.random)
         self.step = 0  # a random defence tosses new coins at each one
+        self.coarse = False  # whether to steer in bfloat16
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -76,7 +77,7 @@ class Objective(PerImage):
             batch = images[rows].requires_grad_(outputs is not None)
             with torch.set_grad_enabled(outputs is not None):
                 logits = self.classifier.logits(
-                    batch, Pass((self.settings.seed, self.step, draw), self.settings.adaptive)
+                    batch, Pass((self.settings.seed, self.step, draw), self.settings.adaptive), self.coarse
                 )
                 if outputs is None:
                     return logits, delta[rows, :0, None]

@@ -21,6 +21,8 @@ class PenaltyMethod(MinimumNormMethod):
     for and gives c its scale, so the search needs no hand-set range.
     """
 
+    MAY_START_COARSE = True
+
     constant: Tensor
     low: Tensor
     high: Tensor
@@ -31,6 +33,17 @@ class PenaltyMethod(MinimumNormMethod):
         self.candidates = 1 if objective.targeted else min(self.candidates, 1 + settings.steps // 10)
         self.steps = settings.steps - self.candidates + 1
         self.round_length = max(1, math.ceil((self.steps - 1) / (settings.searches or 1)))
+        # bfloat16 may steer the early steps. It blurs the boundary, so only later iterates can be the result.
+        coarse = self.MAY_START_COARSE and not settings.early_stop and objective.classifier.has_coarse_path
+        self.last_coarse_step = self.steps - max(12, self.steps // 6) if coarse else 0
+
+    def rank(self, delta: Tensor, evaluation: Evaluation) -> tuple[Tensor, Tensor]:
+        flips, merit = super().rank(delta, evaluation)
+        return (flips & False, merit - torch.inf) if self.objective.coarse else (flips, merit)
+
+    def forget_flips(self) -> None:
+        """Those seen so far were coarse, and may not have been flips."""
+        raise NotImplementedError
 
     def wants_gradient(self, step: int) -> bool:
         return step > 0
@@ -51,6 +64,9 @@ class PenaltyMethod(MinimumNormMethod):
                 self.search_constant()
             move = self.descend(delta, evaluation, crossed, step / self.steps)
         move.constant = self.constant
+        if 0 < step == self.last_coarse_step:
+            self.forget_flips()
+        self.objective.coarse = step < self.last_coarse_step
         return move
 
     def search_constant(self) -> None:
@@ -94,6 +110,9 @@ class CarliniWagnerL2(PenaltyMethod):
         self.ever_crossed = torch.zeros_like(evaluation.met)
         self.trust = torch.full_like(scale, 3.0)
         return Move.plain(crossing, StepKind.BOUNDARY, self.cost(crossing))
+
+    def forget_flips(self) -> None:
+        self.ever_crossed = torch.zeros_like(self.ever_crossed)
 
     def balancing_constant(self, delta: Tensor, gradient: Tensor) -> Tensor:
         """The c at which the margin pulls as hard as the norm."""

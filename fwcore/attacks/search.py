@@ -167,7 +167,7 @@ class Search:
     def _remember(self, now: Iterate, judged: bool) -> Tensor:
         best, rows = self.best, now.rows
         flips, merit = now.method.rank(now.move.delta, now.evaluation)
-        best.flip_step[rows[flips & (best.flip_step[rows] < 0)]] = now.step
+        best.flip_step[rows[now.evaluation.met & (best.flip_step[rows] < 0)]] = now.step
         # A flip beats any loss: with many classes the highest cross-entropy may still be classified right.
         better = torch.where(flips == best.met[rows], merit > best.merit[rows], flips)
         chosen = (better | (self.settings.keep == "last")).nonzero()[:, 0]

@@ -1,13 +1,15 @@
 """A caller's model, made ready for attack."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fwcore.devices import DeviceLike, resolve_device
+from fwcore.devices import DeviceLike, has_fast_bfloat16, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
 from fwcore.models.defences import gives_probabilities
 from fwcore.models.passes import Pass, during
@@ -52,6 +54,7 @@ class Classifier:
         if not isinstance(model, nn.Module):
             raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
         self.device = resolve_device(device)
+        keep_freed_memory()
         self.shape = sample.shape[1:]
         sample = sample[:1].detach().to(self.device, torch.float32, copy=True)
         self.original = model if self._usable_as_it_is(model) else self._eval_copy(model)
@@ -62,7 +65,8 @@ class Classifier:
             self.gives_probabilities = gives_probabilities(output)
             with during(Pass((0,))):
                 self._tuned = tuned_copy(self.original, sample, output) if tune else self.original
-        self.batch_size = self._choose_batch_size(sample)
+        self._sample = sample
+        self.batch_size = self._choose_batch_size(sample.clone())
 
     def _usable_as_it_is(self, model: nn.Module) -> bool:
         return not any(getattr(module, "training", False) for module in model.modules()) and all(
@@ -106,9 +110,23 @@ class Classifier:
         activations.clear()  # the graph holds `note`, which holds the graph: a cycle that gc cannot see
         return max(2, min(_LARGEST_BATCH, budget // footprint))
 
-    def logits(self, images: Tensor, forward_pass: Pass = _FIRST_DRAW) -> Tensor:
-        """Differentiable logits from the tuned path."""
-        return self._logits_of(self._tuned, images, forward_pass)
+    def logits(self, images: Tensor, forward_pass: Pass = _FIRST_DRAW, coarse: bool = False) -> Tensor:
+        """Differentiable logits from the tuned path; `coarse` ones are computed in bfloat16."""
+        with torch.autocast(self.device.type, torch.bfloat16) if coarse else nullcontext():
+            return self._logits_of(self._tuned, images, forward_pass)
+
+    @cached_property
+    def has_coarse_path(self) -> bool:
+        """Whether bfloat16 is both faster and faithful. Only measured on CPUs, so only used there."""
+        convolutional = any(weight.ndim == 4 for weight in self._tuned.parameters())
+        if self.random or self.device.type != "cpu" or not (convolutional and has_fast_bfloat16(self.device)):
+            return False
+        try:
+            with torch.no_grad():
+                exact, coarse = self.logits(self._sample), self.logits(self._sample, coarse=True)
+        except (RuntimeError, TypeError):
+            return False
+        return bool((coarse - exact).abs().max() <= 0.02 * (exact.max() - exact.min()))
 
     @torch.no_grad()
     def judge(self, images: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from fwcore.data.datasets import load_dataset
-from fwcore.devices import DeviceLike, has_fast_bfloat16, resolve_device
+from fwcore.devices import DeviceLike, has_fast_bfloat16, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
 from fwcore.models.architectures import Preprocessed, ProbedTransformer
 from fwcore.models.catalogue import MODELS, build_model, load_network, model_spec, trained_part
@@ -82,6 +82,7 @@ def train(
     card = {"model": name, "recipe": asdict(recipe), "train_images": len(images), "test_images": len(test_images)}
     progress = _Progress(out / f"{name}.unfinished.pt", card, target)
     model = build_model(spec).to(target)
+    keep_freed_memory()
 
     if isinstance(recipe, HeadRecipe):
         _fit_head(trained_part(model), _features(model, images, progress, "train"), labels, recipe)

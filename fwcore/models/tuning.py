@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from fwcore.models.fused_blocks import fuse_blocks
+
 
 def frozen_copy(model: nn.Module, device: torch.device) -> nn.Module:
     """An eval-mode float32 twin on `device`. It shares the weights' memory and never writes to it."""
@@ -84,6 +86,7 @@ def tuned_copy(model: nn.Module, sample: Tensor, expected: Tensor) -> nn.Module:
             reroute_large_linears(candidate)
             if channels_last and any(weight.ndim == 4 for weight in candidate.parameters()):
                 candidate = ChannelsLast(candidate)
+                fuse_blocks(candidate)
             # Two images, because .view() on a channels-last tensor can pass with one.
             if torch.allclose(candidate(sample.repeat(2, 1, 1, 1)), expected, rtol=0, atol=tolerance):
                 return candidate
