@@ -12,7 +12,7 @@ import fwcore
 from benchmarks.attacks import resnet56
 from benchmarks.peers import adv_lib, foolbox_model
 from benchmarks.timing import timed
-from benchmarks.trades import trades_network
+from benchmarks.trades import checkpoint, trades_network
 from fwcore.geometry.halfspace import sizes
 
 Attack = Callable[[nn.Module, Tensor, Tensor], Tensor]
@@ -90,6 +90,9 @@ def minimum_norm(device: torch.device) -> None:
     print("  ResNet-56")
     _compare(*resnet56(device, 32 * scale), rate=0.003, constant=0.1)
     print("  TRADES")
+    if not checkpoint().exists():
+        print(f"    left out: put the checkpoint at {checkpoint()}")
+        return
     model = trades_network().to(device)
     images, labels = (part.to(device) for part in fwcore.load_dataset("mnist", 100 * scale))
     right = model(images).argmax(1) == labels

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from torch import nn
 from toys import ORDERS, best_gain, binary, random_images, row, smooth_network
 
 import fwcore
-from benchmarks.trades import trades_network
+from benchmarks.trades import checkpoint, trades_network
 from fwcore import FwcoreError, StopReason
 from fwcore.geometry.halfspace import shortest_step, shrink
 
@@ -156,6 +158,7 @@ def test_deepfool_on_a_thousand_classes_takes_few_gradients():
 @pytest.mark.parametrize(
     ("method", "norm", "most"), [("cw", "l2", 2.5), ("cw", "linf", 0.45), ("ead", "l1", 12), ("deepfool", "l2", 7)]
 )
+@pytest.mark.skipif(not checkpoint().exists() and not os.environ.get("CI"), reason="no TRADES checkpoint")
 def test_the_trades_network_is_broken_in_spite_of_its_flat_gradients(digits, method, norm, most):
     result = fwcore.attack(trades_network(), digits[0][:12], digits[1][:12], method=method, norm=norm, steps=100)
     assert result.success.all()
