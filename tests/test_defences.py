@@ -53,8 +53,8 @@ def test_bpda_and_eot_work_with_every_attack(logreg, digits, method, defences):
     assert naive.accuracy == 1
     assert adaptive.accuracy <= 1 / 8
     route = "BPDA (identity on the way back)" + " and EOT over 8 draws" * (len(defences) == 2)
-    assert route in threat_model_of(adaptive, defences)
-    assert "naive" in threat_model_of(naive, defences)
+    assert route in threat_model_of(adaptive)
+    assert "naive" in threat_model_of(naive)
 
 
 def test_eot_finds_the_mean_gradient_that_one_draw_misses():
@@ -208,6 +208,21 @@ def test_adversarial_training_with_any_attack_makes_a_model_more_robust(attack, 
 def test_the_robust_models_withstand_apgd(name, eps, count, least):
     model, (images, labels) = fwcore.load_model(name), fwcore.load_dataset(name.split("-")[0], count)
     assert peers.accuracy(model, peers.apgd_linf(model, images, labels, eps), labels) >= least
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_attack_can_train_the_robust_recipe(method, tmp_path):
+    flags = f"train --model mnist-cnn-robust --method {method} --steps 2 --limit 64 --epochs 1 --out {tmp_path}".split()
+    assert main(flags + ([] if METHODS[method].minimises_norm else ["--eps", "2"])) == 0
+    assert read_card(tmp_path / "mnist-cnn-robust.safetensors")["accuracy"] > 0.8
+
+
+def test_on_a_random_model_a_cell_does_not_depend_on_the_other_cells(logreg, digits):
+    model, options = fwcore.defend(logreg, "resize"), {"norm": "linf", "eps": 0.03, "adaptive": False}
+    alone, shared = (
+        fwcore.sweep(model, digits[0][:40], digits[1][:40], steps=steps, **options) for steps in (6, [3, 6])
+    )
+    assert alone.records().prediction.tolist() == shared.records().query("steps == 6").prediction.tolist()
 
 
 def test_the_commands(capsys, tmp_path):

@@ -63,6 +63,12 @@ def test_a_digit_reads_the_same_in_16_bits_as_dark_ink_and_on_a_clear_background
         assert cnn(read_picture(saved(picture), GREY)[None] / 255).argmax() == 7
 
 
+def test_a_digit_with_a_lifted_background_is_not_taken_for_paper():
+    for digit in load_pixels("mnist", 20)[0]:
+        attacked = torch.where(digit > 0, digit // 4, 76).byte()
+        assert torch.equal(read_picture(png(attacked), GREY), attacked)
+
+
 def test_files_that_are_no_pictures_are_refused(ship):
     for data in (b"", b"hello", png(ship)[:200]):
         with pytest.raises(FwcoreError, match="damaged or is not a picture"):

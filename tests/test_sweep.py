@@ -165,7 +165,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_a_sweep_stored_in_format_1_opens():
     folder = Path(__file__).parent / "stored/sweep-1"
-    written = pd.read_csv(folder / "summary.csv")
+    written = pd.read_csv(folder / "summary.csv").drop(columns="threat_model")
     pd.testing.assert_frame_equal(fwcore.load_sweep(folder).table()[written.columns], written, check_dtype=False)
 
 
@@ -232,7 +232,7 @@ def test_exports(undisturbed):
         "accuracy.pdf": b"%PDF",
         "accuracy.png": b"\x89PNG",
         "accuracy.svg": b"<?xml",
-        "table.tex": b"\\begin{tabular}{llrr}",
+        "table.tex": "% Frank-Wolfe · ℓ1 ≤ 4".encode(),
     }
     assert all((undisturbed / name).read_bytes().startswith(start) for name, start in starts.items())
     left = summary(undisturbed).query("method == 'afw' and steps == 4").accuracy * 100

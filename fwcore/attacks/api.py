@@ -67,7 +67,7 @@ def attack(
         clean = objective.clean(with_gradient=starts_from_clean_gradient(settings))
         search = Search(objective, clean, ~clean.met, with_gap=bool(trace_length))
         recorder = Recorder(objective, clean, trace_length) if trace_length else None
-        for iterate in search.run(last="judge"):
+        for iterate in search.run(last="score" if classifier.random else "judge"):
             heartbeat()
             if recorder:
                 recorder.record(iterate)
@@ -96,6 +96,7 @@ def attack(
         settings=replace(settings, eot=settings.draws(True) if classifier.random else None),
         device=describe_device(classifier.device),
         seconds=time.perf_counter() - started,
+        defences=classifier.defences,
         trace=recorder.trace() if recorder else None,
         **joined,
     )

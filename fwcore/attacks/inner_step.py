@@ -13,17 +13,20 @@ from fwcore.attacks.settings import Settings
 from fwcore.models.classifier import Classifier
 
 
-def inner_step(model: nn.Module, sample: Tensor, options: dict[str, Any]) -> Callable[[Tensor, Tensor, int], Tensor]:
-    """A function of (images, labels, seed) that attacks `model` as it is at the time, which must be in eval mode."""
+def inner_step(
+    model: nn.Module, sample: Tensor, options: dict[str, Any]
+) -> Callable[[Tensor, Tensor, int, bool], Tensor]:
+    """A function that attacks `model` as it is at the time, which must be in eval mode."""
     settings = Settings.of(**options)
     if settings.runs == 1 and not settings.minimises_norm:
         settings = replace(settings, keep="last")
     classifier = Classifier(model, sample, sample.device, tune=False)
     classifier.batch_size = max(classifier.batch_size, 256)
 
-    def perturb(images: Tensor, labels: Tensor, seed: int) -> Tensor:
+    def perturb(images: Tensor, labels: Tensor, seed: int, coarse: bool) -> Tensor:
         seeded = replace(settings, seed=seed)
         objective = Objective(classifier, images, labels, seeded)
+        objective.coarse = coarse and not seeded.minimises_norm
         unused = seeded.random_start and seeded.keep == "last"
         clean = objective.blank() if unused else objective.clean(starts_from_clean_gradient(seeded))
         search = Search(objective, clean, torch.ones_like(clean.met) if seeded.keep == "last" else ~clean.met)

@@ -13,7 +13,8 @@ from fwcore.per_image import dot
 
 _REACH = {"l1": 0.005, "l2": 0.03, "linf": 0.1}  # the longest first step, against the distance from black to white
 _OPEN_BOX = 1e6
-_SAFETY = 2e-5  # of the largest logit: a flip by less could be undone by rounding in the caller's own model
+# Of the largest logit: a flip by less could be undone by rounding in the caller's own model. GPUs round to TF32.
+_CPU_SAFETY, _GPU_SAFETY = 2e-5, 2e-3
 
 
 class MinimumNormMethod(Method):
@@ -25,7 +26,9 @@ class MinimumNormMethod(Method):
         self.candidates = min(settings.candidates or 1, objective.classifier.classes - 1)
 
     def wanted_margin(self, logits: Tensor) -> Tensor:
-        return (self.settings.confidence or 0.0) + _SAFETY * logits.abs().amax(1)
+        return (self.settings.confidence or 0.0) + (_CPU_SAFETY if logits.is_cpu else _GPU_SAFETY) * logits.abs().amax(
+            1
+        )
 
     def crossed(self, evaluation: Evaluation) -> Tensor:
         return evaluation.met & (evaluation.score >= self.wanted_margin(evaluation.logits))

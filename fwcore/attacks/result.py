@@ -28,6 +28,7 @@ class AttackResult:
     settings: Settings
     device: str
     seconds: float
+    defences: tuple[str, ...]  # ours, wherever they sit in the model
     trace: Trace | None = None
 
     @property

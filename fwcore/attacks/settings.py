@@ -61,6 +61,10 @@ class Settings:
                 check_choice(name, getattr(self, name), allowed)
         if self.keep == "last" and (self.restarts or defaults["restarts"]) > 1:
             raise InputError("Restarts need keep='best', or all but the last would be thrown away.")
+        if self.searches is not None and self.norm == "l0":
+            raise InputError(
+                "searches does not apply to cw in l0, which raises c for each set of values; leave it out."
+            )
         if self.eot is not None and self.eot != 1 and not self.adaptive:
             raise InputError("eot belongs to the adaptive attack; the naive one takes a single draw.")
 
@@ -89,7 +93,13 @@ class Settings:
                 self._check_number(name, *limits)
 
         if info.minimises_norm:
-            return _FIXED | {"confidence": 0.0, "candidates": 9, "searches": 6, "beta": 1.0, "rule": "l1"}
+            return _FIXED | {
+                "confidence": 0.0,
+                "candidates": 9,
+                "searches": None if self.norm == "l0" else 6,
+                "beta": 1.0,
+                "rule": "l1",
+            }
         eps = max(self.eps or 0, 1e-9)
         common = {"loss": "ce", "restarts": 1, "keep": "best", "random_start": self.method == "pgd"}
         if info.frank_wolfe:

@@ -23,7 +23,7 @@ from fwcore.evaluation.plan import Plan, Subject
 from fwcore.evaluation.sweep import Progress
 from fwcore.evaluation.sweep import run_sweep as sweep_subjects
 from fwcore.evaluation.team import Team, torchrun_team
-from fwcore.evaluation.verdict import threat_model, threat_model_of, verdict_of
+from fwcore.evaluation.verdict import threat_model_of, verdict_of
 from fwcore.figures.attack_files import check_attack_folder, write_attack
 from fwcore.figures.exports import record_exports, sweep_exports, write_exports
 from fwcore.figures.paper_tables import as_text
@@ -93,7 +93,7 @@ def run_attack(arguments: Namespace) -> None:
     saved = round_to_8bit(classifier, result)
     verdict = verdict_of(result, saved, dataset.classes)
     print(verdict.headline, verdict.detail, *(f"  {name:<15}{fact}" for name, fact in verdict.facts.items()), sep="\n")
-    print(threat_model_of(result, pipeline.defences))
+    print(threat_model_of(result))
     if arguments.out:
         write_attack(arguments.out, arguments.model, result, saved)
         print(f"Written to {arguments.out}")
@@ -117,12 +117,8 @@ def run_sweep(arguments: Namespace) -> None:
     grid = curves.pivot_table("accuracy", ["model", "method", "steps"], "eps", sort=False).rename(columns=format_eps)
     print(f"Accuracy after attack, %, on {counted(curves.images.max(), 'image')}")
     print((100 * grid).to_string(float_format="{:.2f}".format))
-    defences = [defence for pipeline in pipelines for defence in pipeline.defences]
-    print(
-        "At the largest ε:",
-        *(threat_model(c, None, defences) for c in plan.cells() if c.eps == plan.eps[-1]),
-        sep="\n  ",
-    )
+    for row in result.table().query("eps == eps.max()").itertuples():
+        print(f"{row.model}: {row.threat_model}")
     if arguments.out:
         write_exports(sweep_exports(result), arguments.out)
         print(f"Written to {arguments.out}")

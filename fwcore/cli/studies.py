@@ -10,7 +10,7 @@ from fwcore.errors import InputError
 from fwcore.evaluation.budgets import benchmark_eps
 from fwcore.evaluation.checklist import diagnose
 from fwcore.evaluation.transfer import transfer_matrix
-from fwcore.evaluation.verdict import threat_model, threat_model_of
+from fwcore.evaluation.verdict import threat_model_of
 from fwcore.models.pipelines import Pipeline, load_model
 
 
@@ -29,9 +29,8 @@ def run_diagnose(arguments: Namespace) -> None:
     surrogate = load_model(arguments.surrogate) if arguments.surrogate else None
     diagnosis = diagnose(load_model(arguments.model), images, labels, surrogate=surrogate, **threat)
     print(f"No attack: {1 - diagnosis.naive.clean_error.float().mean():.1%} accuracy on {len(images)} images")
-    defences = Pipeline.parse(arguments.model).defences
     for title, result in (("Naive", diagnosis.naive), ("Adaptive", diagnosis.adaptive)):
-        print(f"{title} attack: {result.accuracy:.1%}\n  {threat_model_of(result, defences)}")
+        print(f"{title} attack: {result.accuracy:.1%}\n  {threat_model_of(result)}")
     for finding in diagnosis.findings:
         mark = {True: "FLAGGED", False: "clear", None: "not run"}[finding.flagged]
         print(f"{mark:<9}{finding.title}? {finding.evidence}" + f"\n{'':<9}{finding.meaning}" * bool(finding.flagged))
@@ -45,4 +44,5 @@ def run_transfer(arguments: Namespace) -> None:
     table["cell"] = table.success_rate.map("{:.1%}".format) + table.white_box.map({True: " white-box", False: ""})
     print(f"Success rate on the images that both get right, of {len(images)}")
     print(table.pivot_table("cell", "source", "target", aggfunc="first", sort=False).to_string())
-    print(threat_model(table.attrs["settings"], float(table.gradient_calls.mean())))
+    for source, threat in table.groupby("source", sort=False).threat_model.first().items():
+        print(f"{source}: {threat}")

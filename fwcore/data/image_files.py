@@ -30,9 +30,11 @@ def read_picture(data: bytes, shape: tuple[int, int, int]) -> Tensor:
         raise InputError(_TOO_LARGE) from error
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError("The file is damaged or is not a picture; use PNG, JPEG, WebP, BMP, GIF or TIFF.") from error
+    # A file of the right size may be our own, with a background that an attack has lifted.
+    darkest_paper = 128 if picture.size == (width, height) else 0
     if picture.size != (width, height):
         picture = ImageOps.fit(picture, (width, height), Image.Resampling.LANCZOS)
-    if channels == 1 and np.median(grey := np.asarray(picture)) > grey.mean():
+    if channels == 1 and np.median(grey := np.asarray(picture)) > max(grey.mean(), darkest_paper):
         picture = ImageOps.autocontrast(ImageOps.invert(picture), cutoff=(50, 0))
     return torch.tensor(np.asarray(picture)).view(height, width, channels).permute(2, 0, 1).contiguous()
 

@@ -47,7 +47,7 @@ class Chunk:
         self.images, self.labels = subject.inputs(start, stop), subject.labels[start:stop]
         cells = list(plan.cells())
         self._steps_done = 0
-        self._steps_in_all = plan.most_steps()
+        self._steps_in_all = plan.most_steps(subject.classifier.random)
         started = time.perf_counter()
         # The gradient at δ = 0 is the same for every method and ε.
         sharers = [cell for cell in cells if starts_from_clean_gradient(cell)]
@@ -61,7 +61,7 @@ class Chunk:
         """One row for each image and cell."""
         frames: list[pd.DataFrame] = []
         for series in self.plan.series:
-            for run in series.runs():
+            for run in series.runs(self.subject.classifier.random):
                 frames += self._read_off(series, *run) if series.minimises_norm else self._climb(series, run)
         if self.subject.jacobian is not None and self.plan.target is None and self.plan.norm in FEASIBLE_SETS:
             frames += self._exact(self.subject.jacobian)

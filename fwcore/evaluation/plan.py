@@ -1,7 +1,7 @@
 """What a sweep is to do: which models and images, and which grid of attacks."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,10 +43,10 @@ class Series:
     def minimises_norm(self) -> bool:
         return METHODS[self.method].minimises_norm
 
-    def runs(self) -> Iterator[tuple[int, ...]]:
+    def runs(self, random_model: bool = False) -> Iterator[tuple[int, ...]]:
         """The step counts, grouped so that the shorter runs of a group are prefixes of its longest."""
         schedules = {replace(self.settings(1.0, steps), steps=1) for steps in self.steps}
-        if len(schedules) == 1 and schedules.pop().runs == 1 and not self.minimises_norm:
+        if len(schedules) == 1 and schedules.pop().runs == 1 and not (self.minimises_norm or random_model):
             yield self.steps
         else:
             yield from ((steps,) for steps in self.steps)
@@ -61,9 +61,13 @@ class Plan:
 
     @classmethod
     def grid(cls, methods: Any, eps: Any, steps: Any, target: int | None = None, **options: Any) -> "Plan":
-        """Every method at every ε and step count. Each option goes to the methods that have it."""
-        methods, eps, steps = as_tuple(methods), as_tuple(eps), as_tuple(steps)
-        if not 1 <= len(methods) * len(eps) * len(steps) <= MAX_CELLS:
+        """Every method at every ε and step count. Each option goes to the methods that have it.
+
+        `steps` may also map each method to its own counts.
+        """
+        methods, eps = as_tuple(methods), as_tuple(eps)
+        counts = [as_tuple(steps.get(method) if isinstance(steps, Mapping) else steps) for method in methods]
+        if not (all(counts) and 1 <= len(eps) * sum(map(len, counts)) <= MAX_CELLS):
             raise InputError(f"A sweep needs at least one method, ε and step count, and at most {MAX_CELLS} cells.")
         for method in methods:
             check_choice("method", method, METHODS)
@@ -75,13 +79,13 @@ class Plan:
             if not any(name in METHODS[method].options for method in methods):
                 raise InputError(f"{name} applies to none of these methods; leave it out.")
         series = []
-        for method in dict.fromkeys(methods):
+        for method, own_counts in dict(zip(methods, counts, strict=True)).items():
             foreign = METHOD_OPTIONS - set(METHODS[method].options)
             own = {name: value for name, value in given.items() if name not in foreign}
             if not METHODS[method].minimises_norm:
                 own.setdefault("early_stop", own.get("keep") != "last")
             draft = Series(method, (), own)
-            cells = [draft.settings(value, count) for value in eps for count in steps]
+            cells = [draft.settings(value, count) for value in eps for count in own_counts]
             series.append(replace(draft, steps=tuple(sorted({cell.steps for cell in cells}))))
         return cls(tuple(series), tuple(sorted({float(value) for value in eps})), target)
 
@@ -93,10 +97,12 @@ class Plan:
         for series in self.series:
             yield from (series.settings(eps, steps) for steps in series.steps for eps in self.eps)
 
-    def most_steps(self) -> int:
+    def most_steps(self, random_model: bool = False) -> int:
         """For each image, if none flips or converges early. One minimum-norm run serves every ε."""
         return sum(
-            run[-1] * (1 if each.minimises_norm else len(self.eps)) for each in self.series for run in each.runs()
+            run[-1] * (1 if each.minimises_norm else len(self.eps))
+            for each in self.series
+            for run in each.runs(random_model)
         )
 
     def described(self) -> dict[str, Any]:
@@ -139,6 +145,7 @@ class Subject:
             "name": self.name,
             "images": len(self.images),
             "class_names": list(self.class_names),
+            "defences": list(self.classifier.defences),
             "wrappers": [f"{type(module).__name__}({module.extra_repr()})" for module in wrappers],
             "weights_sha256": _sha256((*model.parameters(), *model.buffers())),
             "data_sha256": _sha256((*self.images.split(256), self.labels)),

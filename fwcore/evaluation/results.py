@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from fwcore.attacks.settings import Settings
 from fwcore.errors import InputError
 from fwcore.evaluation.chunk import EXACT
 from fwcore.evaluation.store import Manifest, Store, read_part
+from fwcore.evaluation.verdict import threat_model
 
 WORST_CASE = "worst case"
 CELL = ["model", "method", "steps", "eps"]
@@ -33,7 +35,14 @@ class SweepResult:
 
     def table(self) -> pd.DataFrame:
         """One row for each model, method, step count and ε."""
-        return self._summed(_attacks, CELL)
+        table, plan = self._summed(_attacks, CELL), self.manifest["plan"]
+        cells = {(cell["method"], cell["steps"], cell["eps"]): Settings(**cell) for cell in plan["cells"]}
+        defences = {model["name"]: model["defences"] for model in self.manifest["models"]}
+        table["threat_model"] = [
+            threat_model(cells[method, steps, eps], calls, defences[model], plan["target"] is not None)
+            for model, method, steps, eps, calls in table[[*CELL, "gradient_calls"]].to_numpy()
+        ]
+        return table
 
     def per_class(self) -> pd.DataFrame:
         return self._summed(_attacks, [*CELL, "label"]).sort_values("label", kind="stable", ignore_index=True)

@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +43,7 @@ def sweep(
     methods: Sequence[str] | str = "fw",
     norm: str | None = None,
     eps: Sequence[float] | float,
-    steps: Sequence[int] | int | None = None,
+    steps: Mapping[str, Sequence[int] | int] | Sequence[int] | int | None = None,
     seed: int = 0,
     target: int | None = None,
     out: str | Path | None = None,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fwcore.attacks.api import attack
 from fwcore.devices import DeviceLike
 from fwcore.errors import InputError
+from fwcore.evaluation.verdict import threat_model_of
 from fwcore.models.classifier import Classifier, prepare
 from fwcore.models.defences import Defended, Ensemble
 
@@ -49,12 +50,10 @@ def transfer_matrix(
                     "white_box": any(_same(victim.original, model) for model in seen),
                     "success_rate": float(fooled[at_risk].float().mean()),
                     "images": int(at_risk.sum()),
-                    "gradient_calls": float(result.gradient_calls.float().mean()),
+                    "threat_model": threat_model_of(result),
                 }
             )
-    table = pd.DataFrame(rows)
-    table.attrs["settings"] = result.settings
-    return table
+    return pd.DataFrame(rows)
 
 
 def _seen_by(model: nn.Module) -> list[nn.Module]:

@@ -7,7 +7,7 @@ from fwcore.attacks.eight_bit import EightBit
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.search import StopReason
 from fwcore.attacks.settings import Settings
-from fwcore.models.defences import DEFENCES, Shattering, parse_defence
+from fwcore.models.defences import is_random
 from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, counted, format_eps
 
 _STOPPED_BECAUSE = {
@@ -64,38 +64,39 @@ def verdict_of(result: AttackResult, saved: EightBit, classes: Sequence[str]) ->
     return Verdict(outcome, headline, " ".join(filter(None, sentences)), facts)
 
 
-def threat_model(settings: Settings, gradient_calls: float | None = None, defences: Sequence[str] = ()) -> str:
+def threat_model(settings: Settings, gradient_calls: float, defences: Sequence[str], targeted: bool) -> str:
     """Everything that a reader needs to judge a result. `gradient_calls` is the mean for an image."""
     norm = ALL_NORMS[settings.norm]
     rule = settings.step_rule and STEP_RULE_TITLES[settings.step_rule].lower()
     parts = [
         METHODS[settings.method].title,
         f"smallest {norm}" if settings.eps is None else f"{norm} ≤ {format_eps(settings.eps)}",
+        "targeted" if targeted else "untargeted",
         "pixels clipped to [0, 1]" if settings.box else "no clipping",
         f"{LOSS_TITLES[settings.loss or 'ce'].lower()} loss",
-        counted(settings.steps, "step"),
+        counted(settings.steps, "step") + ", or to the first flip" * settings.early_stop,
         f"step size {settings.step_size:.3g}, {rule}" if rule else "step size set by the method",
         settings.momentum is not None and f"momentum {settings.momentum:g}",
         settings.confidence is not None and f"κ = {settings.confidence:g}",
         settings.searches is not None and f"{counted(settings.searches, 'round')} of search over c",
         settings.beta is not None and f"β = {settings.beta:g}, {settings.rule} rule",
         counted(settings.runs, "run") + " from a random start" * bool(settings.random_start),
-        gradient_calls is not None and f"{gradient_calls:.4g} gradient calls an image",
+        f"{gradient_calls:.4g} gradient calls an image",
         _gradient_route(settings, defences),
         f"seed {settings.seed}",
     ]
     return " · ".join(str(part) for part in parts if part)
 
 
-def threat_model_of(result: AttackResult, defences: Sequence[str] = ()) -> str:
-    return threat_model(result.settings, float(result.gradient_calls.float().mean()), defences)
+def threat_model_of(result: AttackResult) -> str:
+    calls = float(result.gradient_calls.float().mean())
+    return threat_model(result.settings, calls, result.defences, result.target is not None)
 
 
 def _gradient_route(settings: Settings, defences: Sequence[str]) -> str:
-    kinds = [DEFENCES[parse_defence(text)[0]].build for text in defences]
     if not settings.adaptive:
         return "naive: plain autograd through the defence, one draw"
-    routes = ["BPDA (identity on the way back)"] * any(issubclass(kind, Shattering) for kind in kinds)
-    if settings.eot or any(not issubclass(kind, Shattering) for kind in kinds):
+    routes = ["BPDA (identity on the way back)"] * (not all(map(is_random, defences)))
+    if settings.eot or any(map(is_random, defences)):
         routes.append(f"EOT over {counted(settings.draws(True), 'draw')}")
     return f"adaptive: {' and '.join(routes)}" if routes else "exact gradients"

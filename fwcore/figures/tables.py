@@ -25,9 +25,11 @@ def csv(table: pd.DataFrame) -> bytes:
 
 
 def latex(table: pd.DataFrame) -> bytes:
-    """Accuracy in %, a column for each ε. Needs booktabs."""
+    """Accuracy in %, a column for each ε. Needs booktabs. Comments give the threat models at the largest ε."""
     eps = sorted(set(table.eps))
+    last = table[table.eps == eps[-1]]
     lines = [
+        *(f"% {threat}" for threat in last.get("threat_model", pd.Series()).dropna()),
         rf"\begin{{tabular}}{{ll{'r' * len(eps)}}}",
         r"\toprule",
         rf" & & \multicolumn{{{len(eps)}}}{{c}}{{Accuracy (\%) at $\varepsilon$}} \\",

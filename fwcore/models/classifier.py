@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from fwcore.devices import DeviceLike, has_fast_bfloat16, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
-from fwcore.models.defences import gives_probabilities
+from fwcore.models.defences import defences_in, gives_probabilities
 from fwcore.models.passes import Pass, during
 from fwcore.models.tuning import frozen_copy, tuned_copy
 
@@ -58,6 +58,7 @@ class Classifier:
         self.shape = sample.shape[1:]
         sample = sample[:1].detach().to(self.device, torch.float32, copy=True)
         self.original = model if self._usable_as_it_is(model) else self._eval_copy(model)
+        self.defences = defences_in(model)
         with torch.no_grad():
             output, *others = (self._probe(sample, Pass((draw,))) for draw in range(3))
             self.classes = output.shape[1]

@@ -103,6 +103,10 @@ def parse_defence(text: str) -> tuple[str, float]:
     return name, strength
 
 
+def is_random(text: str) -> bool:
+    return not issubclass(DEFENCES[parse_defence(text)[0]].build, Shattering)
+
+
 def defence_title(text: str) -> str:
     name, strength = parse_defence(text)
     return DEFENCES[name].title.format(strength)
@@ -123,6 +127,12 @@ class Defended(nn.Module):
 def defend(model: nn.Module, *defences: str) -> Defended:
     """`model` behind defences such as "jpeg:75" and "bits:4", which the image meets in that order."""
     return Defended(model, [DEFENCES[name].build(strength) for name, strength in map(parse_defence, defences)])
+
+
+def defences_in(model: nn.Module) -> tuple[str, ...]:
+    names = {kind.build: name for name, kind in DEFENCES.items()}
+    found = (module for module in model.modules() if isinstance(module, Defence))
+    return tuple(f"{names[type(defence)]}:{defence.strength:g}" for defence in found if type(defence) in names)
 
 
 def gives_probabilities(output: Tensor) -> bool:

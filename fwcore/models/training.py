@@ -20,7 +20,7 @@ from fwcore.models.recipes import HeadRecipe, Recipe
 from fwcore.models.weights import compact, write_weights
 from fwcore.paths import written_whole
 
-Perturb = Callable[[Tensor, Tensor, int], Tensor]  # (images, labels, seed)
+Perturb = Callable[[Tensor, Tensor, int, bool], Tensor]  # (images, labels, seed, whether to steer in bfloat16)
 InnerStep = Callable[[nn.Module, Tensor, dict[str, Any]], Perturb]
 
 _FEATURES_PER_SAVE = 500
@@ -126,13 +126,13 @@ def _descend(
                 optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(done / 0.2, (1 - done) / 0.8)
             # Mirroring on alternate epochs shows each image both ways sooner than a coin would.
             batch = _augment(images[rows], recipe.shift, ((rows + epoch) % 2 == 1) & recipe.flip, generator)
+            if perturb:
+                model.eval()
+                strength = min(1.0, done / recipe.ramp) if recipe.ramp else 1.0
+                perturbed = perturb(batch, labels[rows], epoch, lower_precision)
+                batch = batch.lerp(perturbed, strength).contiguous(memory_format=torch.channels_last)
+                model.train()
             with torch.autocast(images.device.type, torch.bfloat16, enabled=lower_precision):
-                if perturb:
-                    model.eval()
-                    strength = min(1.0, done / recipe.ramp) if recipe.ramp else 1.0
-                    perturbed = perturb(batch, labels[rows], epoch)
-                    batch = batch.lerp(perturbed, strength).contiguous(memory_format=torch.channels_last)
-                    model.train()
                 loss = F.cross_entropy(model(batch), labels[rows])
             optimiser.zero_grad()
             loss.backward()

@@ -1,8 +1,7 @@
 """The Attack page's controls."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import streamlit as st
@@ -13,14 +12,15 @@ from fwcore.data.image_files import png, read_picture
 from fwcore.errors import InputError
 from fwcore.evaluation.budgets import SHOWCASE_INDEX, default_eps, eps_ladder
 from fwcore.models.catalogue import MODELS
-from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, STEP_RULE_TITLES, format_eps
+from fwcore.names import ALL_NORMS, METHODS, format_eps
 from fwcore.ui import resources, shell
 from fwcore.ui.live_attack import Request
+from fwcore.ui.method_controls import MAX_RESTARTS, METHOD_FIELDS, method_options
 from fwcore.ui.pictures import MOST_RINGS, data_uri
-from fwcore.ui.pipeline_controls import chosen_pipeline, is_adaptive, pipeline_fields, pipeline_panel
+from fwcore.ui.pipeline_controls import chosen_pipeline, pipeline_fields, pipeline_panel
 from fwcore.ui.url_state import EPS, Field, UrlState, choice, flag, whole
 
-MAX_STEPS, MAX_RESTARTS = 1000, 10
+MAX_STEPS = 1000
 THUMBNAILS = 20
 NORM_SUMMARIES = {
     "l0": "Counts the changed values, however large the changes.",
@@ -45,15 +45,9 @@ state = UrlState(
         "method": choice(METHODS, "fw"),
         "eps": EPS,
         "steps": whole(1, MAX_STEPS, None),
-        "loss": choice(LOSS_TITLES, "ce"),
-        "target": whole(0, 9, None),
-        "step_rule": choice(STEP_RULE_TITLES, None),
-        "restarts": whole(1, MAX_RESTARTS, 1),
-        "seed": whole(0, 2**31, 0),
+        **METHOD_FIELDS,
         "box": flag(True),
         "early_stop": flag(False),
-        "confidence": whole(0, 100, 0),
-        "rule": choice(EAD_RULES, "l1"),
         **pipeline_fields(),
         "rings": flag(True),
         "step": whole(0, MAX_RESTARTS * (MAX_STEPS + 1), None),
@@ -68,7 +62,6 @@ def attack_controls() -> Request:
         _method_and_budget()
         _index_and_upload(dataset)
         settings = _more_settings(dataset)
-        pipeline_panel(state, dataset.name, step=None)
     _thumbnails(dataset)
     return Request(chosen_pipeline(state, state["model"]), state["index"], state["upload"], state["target"], settings)
 
@@ -130,39 +123,14 @@ def _method_and_budget() -> None:
 
 
 def _more_settings(dataset: Dataset) -> Settings:
-    info, classes = METHODS[state["method"]], dataset.classes
-    own_controls: dict[str, Callable[..., object]] = {
-        "loss": partial(st.selectbox, "Loss", list(LOSS_TITLES), format_func=LOSS_TITLES.__getitem__),
-        "step_rule": partial(
-            st.selectbox,
-            "Step rule",
-            list(STEP_RULE_TITLES),
-            None,
-            STEP_RULE_TITLES.__getitem__,
-            placeholder="The method's default",
-        ),
-        "restarts": partial(
-            st.number_input, "Runs", 1, MAX_RESTARTS, help="Each further run starts at a random point."
-        ),
-        "confidence": partial(
-            st.number_input, "Confidence κ", 0, 100, help="The margin, in logits, that a flip must have."
-        ),
-        "rule": partial(st.selectbox, "Decision rule", list(EAD_RULES), format_func=EAD_RULES.__getitem__),
-    }
-    own = [name for name in own_controls if name in info.options]
     with st.expander("More settings"):
-        bound = _bound("target")
-        st.selectbox(
-            "Target class", range(len(classes)), None, classes.__getitem__, placeholder="Any wrong class", **bound
-        )
-        for name in own:
-            own_controls[name](**_bound(name))
-        st.number_input("Seed", 0, 2**31, **_bound("seed"))
+        options = method_options(state, [state["method"]], dataset.classes, step=None)
         st.toggle("Keep pixels in [0, 1]", help="Off gives the plain ball of the textbooks.", **_bound("box"))
         st.toggle("Stop at the first flip", **_bound("early_stop"))
         st.toggle("Ring the changed pixels", help=f"When there are at most {MOST_RINGS}.", **state.bind("rings"))
-    chosen = {name: state[name] for name in ("method", "norm", "steps", "seed", "box", "early_stop", *own)}
-    return Settings.of(**chosen, eps=None if info.minimises_norm else state["eps"], adaptive=is_adaptive(state))
+    options |= {name: state[name] for name in ("method", "norm", "steps", "box", "early_stop")}
+    options |= pipeline_panel(state, dataset.name, step=None)
+    return Settings.of(**options, eps=None if METHODS[state["method"]].minimises_norm else state["eps"])
 
 
 def _index_and_upload(dataset: Dataset) -> None:

@@ -79,7 +79,7 @@ def _finished(request: Request, finished: Finished) -> None:
             _scrubber(moment, last, best)
     _charts(request, moment, int(result.flip_step), max(last, 1))
     own_label = " The picture has no label, so the model's own answer stands in for one." * bool(request.upload)
-    st.caption(f"{threat_model_of(result, request.pipeline.defences)}.{own_label}")
+    st.caption(f"{threat_model_of(result)}.{own_label}")
     state.store()
 
 
@@ -128,7 +128,7 @@ def _charts(request: Request, moment: _Moment, flip_step: int, last_step: int) -
         size = sizes((trace.iterate - moment.original).flatten(1), settings.norm)
         aim = "The result is the smallest that flips." if settings.minimises_norm else "It may not pass ε."
         charts["Size of the change"] = (curve(size), f"Its {ALL_NORMS[settings.norm]} norm. {aim}")
-    if settings.searches:
+    if "searches" in METHODS[settings.method].options:
         note = "The weight of the margin against the size. The attack searches for the least that flips."
         charts["The constant c"] = (curve(trace.constant[:, 0], logarithmic=True), note)
     for place, (title, (figure, caption)) in enumerate(charts.items()):

@@ -6,7 +6,7 @@ import streamlit as st
 
 from fwcore.attacks.result import AttackResult
 from fwcore.evaluation.checklist import Diagnosis, Finding
-from fwcore.evaluation.verdict import threat_model, threat_model_of
+from fwcore.evaluation.verdict import threat_model_of
 from fwcore.figures.transfer_chart import transfer_chart
 from fwcore.models.catalogue import MODELS
 from fwcore.names import counted
@@ -31,11 +31,10 @@ def _show(request: StudyRequest, study: Study, running: bool) -> None:
         shell.banner("running", "Attacking…", "First naively, then adaptively.")
         return
     _headline(request, diagnosis, running)
-    defences = request.pipeline.defences
     cards = [
         _card("No attack", 1 - float(diagnosis.naive.clean_error.float().mean()), _clean_note(request)),
-        _card("Naive attack", diagnosis.naive.accuracy, threat_model_of(diagnosis.naive, defences)),
-        _card("Adaptive attack", diagnosis.adaptive.accuracy, threat_model_of(diagnosis.adaptive, defences)),
+        _card("Naive attack", diagnosis.naive.accuracy, threat_model_of(diagnosis.naive)),
+        _card("Adaptive attack", diagnosis.adaptive.accuracy, threat_model_of(diagnosis.adaptive)),
     ]
     st.html(f'<div class="fw-cards">{"".join(cards)}</div>')
 
@@ -57,7 +56,7 @@ def _show(request: StudyRequest, study: Study, running: bool) -> None:
             "Success rate, on the images that both models get right. White-box cells used the target's own gradients."
         )
         shell.chart(transfer_chart(study.transfer), "transfer")
-        st.caption(threat_model(study.transfer.attrs["settings"], float(study.transfer.gradient_calls.mean())))
+        st.caption(f"The first row's attack: {study.transfer.threat_model.iloc[0]}")
 
 
 def _headline(request: StudyRequest, diagnosis: Diagnosis, running: bool) -> None:

@@ -1,6 +1,8 @@
 """Work that outlives a rerun. A rerun cannot stop a torch loop, so each job carries a cancel flag."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from threading import BoundedSemaphore, Event, main_thread
@@ -23,17 +25,22 @@ class Job(Generic[Outcome]):
         self.result: Outcome | None = None
         self.error: str | None = None
         self._cancelled = Event()
+        self._wanted_until = math.inf
         self.future: Future[None] = Future()
 
     def report(self, progress: Any) -> None:
-        """Called by the work after each step; ends it if the job was cancelled or the server is stopping."""
-        if self._cancelled.is_set() or not main_thread().is_alive():
+        """Called by the work after each step; ends it if nobody wants it any more."""
+        if self._cancelled.is_set() or time.monotonic() > self._wanted_until or not main_thread().is_alive():
             raise _Cancelled
         self.progress, self.download = progress, None
 
     def _report_download(self, title: str, fraction: float) -> None:
         self.report(self.progress)
         self.download = (title, fraction)
+
+    def wanted_for(self, seconds: float) -> None:
+        """Give up unless this is called again in time. A closed tab cannot say that it has gone."""
+        self._wanted_until = time.monotonic() + seconds
 
     def cancel(self) -> None:
         self._cancelled.set()

@@ -13,18 +13,20 @@ Outcome = TypeVar("Outcome")
 
 _QUICK = 0.6  # seconds; a job that ends within this is drawn once, finished
 _REFRESH = 0.4
+_PATIENCE = 10
 
 
 def job_for(page: str, request: Request, work: Callable[[Request, Job[Outcome]], Outcome]) -> Job[Outcome]:
-    """A new request cancels whatever this visitor still has running, on any page."""
+    """A new request cancels the one before it, and so does looking away for a while."""
     jobs: dict[str, tuple[Any, Job[Any]]] = st.session_state.setdefault("live_jobs", {})
-    if page not in jobs or jobs[page][0] != request:
-        for name, (_, old) in list(jobs.items()):
-            if name == page or not old.finished():
-                old.cancel()
-                del jobs[name]
-        jobs[page] = (request, LIVE.submit(lambda job: work(request, job)))
-    return jobs[page][1]
+    previous, job = jobs.get(page, (None, None))
+    if job is None or previous != request or (job.finished() and not (job.result or job.error)):
+        if job:
+            job.cancel()
+        job = LIVE.submit(lambda job: work(request, job))
+        jobs[page] = (request, job)
+    job.wanted_for(_PATIENCE)
+    return job
 
 
 def follow(page: str, job: Job[Outcome], so_far: Callable[[Any], None], finished: Callable[[Outcome], None]) -> None:
@@ -32,6 +34,7 @@ def follow(page: str, job: Job[Outcome], so_far: Callable[[Any], None], finished
 
     @st.fragment(run_every=_REFRESH if running else None)
     def view() -> None:
+        job.wanted_for(_PATIENCE)
         if running and job.finished():
             st.rerun()
         if running and (download := job.download):

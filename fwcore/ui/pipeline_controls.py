@@ -5,8 +5,9 @@ from typing import Any
 
 import streamlit as st
 
+from fwcore.attacks.settings import EOT_DRAWS
 from fwcore.models.catalogue import MODELS
-from fwcore.models.defences import defence_title, parse_defence
+from fwcore.models.defences import defence_title, is_random, parse_defence
 from fwcore.models.pipelines import MAX_PARTS, Pipeline
 from fwcore.ui.url_state import Field, UrlState, choice, flag, several, whole
 
@@ -18,6 +19,7 @@ def pipeline_fields(defences: Sequence[str] = ()) -> dict[str, Field]:
     return {
         "defences": several(_DEFENCE, list(defences)),
         "adaptive": flag(True),
+        "eot": whole(1, 100, None),
         "ensemble": several(choice(MODELS, None), []),
         "weight": whole(1, 100, 1),
     }
@@ -36,7 +38,8 @@ def defence_picker(state: UrlState, **resets: Any) -> None:
     )
 
 
-def pipeline_panel(state: UrlState, dataset: str, **resets: Any) -> None:
+def pipeline_panel(state: UrlState, dataset: str, **resets: Any) -> dict[str, Any]:
+    """Returns the settings that say how gradients pass the defences."""
     peers = [name for name, spec in MODELS.items() if spec.dataset == dataset]
     state["ensemble"] = [name for name in state["ensemble"] if name in peers][: MAX_PARTS - 1]
     # Fixed for the visit: an expander whose default changes would snap shut under the user's hand.
@@ -49,6 +52,12 @@ def pipeline_panel(state: UrlState, dataset: str, **resets: Any) -> None:
             help="On: BPDA past steps with no gradient, EOT over random ones. Off: plain autograd, to compare.",
             **state.bind("adaptive", **resets),
         )
+        adaptive = bool(state["adaptive"] or not state["defences"])
+        averaged = adaptive and any(map(is_random, state["defences"]))
+        if averaged:
+            st.number_input(
+                "Draws for each gradient (EOT)", 1, 100, None, placeholder=str(EOT_DRAWS), **state.bind("eot", **resets)
+            )
         st.multiselect(
             "In an ensemble with",
             peers,
@@ -65,15 +74,12 @@ def pipeline_panel(state: UrlState, dataset: str, **resets: Any) -> None:
             help=about,
             **state.bind("weight", **resets),
         )
+    return {"adaptive": adaptive, "eot": state["eot"] if averaged else None}
 
 
 def chosen_pipeline(state: UrlState, model: str) -> Pipeline:
     others = [(name, 1.0) for name in state["ensemble"] if name != model]
     return Pipeline(((model, state["weight"] if others else 1.0), *others), tuple(state["defences"]))
-
-
-def is_adaptive(state: UrlState) -> bool:
-    return bool(state["adaptive"] or not state["defences"])
 
 
 def pipeline_query(pipeline: Pipeline) -> dict[str, str]:

@@ -5,12 +5,14 @@ import streamlit as st
 from fwcore.data.datasets import DATASETS, bundled_count
 from fwcore.errors import InputError
 from fwcore.evaluation.budgets import default_eps, eps_ladder
+from fwcore.evaluation.plan import Plan
 from fwcore.evaluation.store import Store
 from fwcore.models.catalogue import MODELS
 from fwcore.models.pipelines import Pipeline
-from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, counted, format_eps
+from fwcore.names import ALL_NORMS, METHODS, counted, format_eps
 from fwcore.ui import background, shell
-from fwcore.ui.pipeline_controls import chosen_pipeline, is_adaptive, pipeline_fields, pipeline_panel
+from fwcore.ui.method_controls import METHOD_FIELDS, method_options
+from fwcore.ui.pipeline_controls import chosen_pipeline, pipeline_fields, pipeline_panel
 from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
 from fwcore.ui.url_state import EPS, Field, UrlState, choice, require, several, whole
 
@@ -25,17 +27,17 @@ state = UrlState(
         "norm": choice(ALL_NORMS, "l1"),
         "methods": several(choice(METHODS, None), ["fw", "afw", "pgd"]),
         "steps": several(whole(1, 1000, None), [10]),
+        "long_steps": several(whole(1, 1000, None), [200]),
         "eps": several(EPS, None),
         "images": whole(1, 10_000, 10_000),
-        "loss": choice(LOSS_TITLES, "ce"),
-        "seed": whole(0, 2**31, 0),
+        **METHOD_FIELDS,
         **pipeline_fields(),
         "sweep": Field(None, lambda text: require(text.isalnum() and len(text) <= 32, text)),
     },
 )
 
 
-def sweep_controls() -> SweepRequest:
+def sweep_controls() -> SweepRequest | None:
     with st.sidebar:
         bound = state.bind("data", models=None, eps=None)
         titles = {name: dataset.title for name, dataset in DATASETS.items()}
@@ -60,22 +62,26 @@ def sweep_controls() -> SweepRequest:
         if state["methods"]:
             state["methods"] = [name for name in state["methods"] if name in methods] or methods[:1]
         st.multiselect("Methods", methods, format_func=lambda name: METHODS[name].short, **state.bind("methods"))
-        st.multiselect("Steps", sorted({*_STEP_COUNTS, *state["steps"]}), **state.bind("steps"))
+        steps = _steps()
         eps = _eps_range(_DEFAULT_MODELS[dataset.name])
         counts = sorted({20, 100, 200, 500, 1000, 2000, 5000, dataset.sizes["test"], state["images"]})
         st.select_slider("Images", counts, format_func="{:,}".format, **state.bind("images"))
         with st.expander("More settings"):
-            st.selectbox("Loss", list(LOSS_TITLES), format_func=LOSS_TITLES.__getitem__, **state.bind("loss"))
-            st.number_input("Seed", 0, 2**31, **state.bind("seed"))
-        pipeline_panel(state, dataset.name)
-    has_loss = any("loss" in METHODS[method].options for method in state["methods"])
-    return SweepRequest(
-        tuple(chosen_pipeline(state, model).name for model in state["models"]),
-        tuple(state["methods"]),
-        eps,
-        tuple(sorted(state["steps"])),
-        *(state["norm"], state["loss"] if has_loss else None, state["seed"], is_adaptive(state), state["images"]),
-    )
+            options = method_options(state, state["methods"], dataset.classes)
+        options |= pipeline_panel(state, dataset.name)
+    if not (state["models"] and steps and all(steps.values())):
+        return None
+    plan = Plan.grid(state["methods"], eps, steps, state["target"], norm=state["norm"], **options)
+    return SweepRequest(tuple(chosen_pipeline(state, model).name for model in state["models"]), state["images"], plan)
+
+
+def _steps() -> dict[str, list[int]]:
+    """By method. A minimum-norm run serves every ε and needs many more steps, so it has a control of its own."""
+    fields = {method: "long_steps" if METHODS[method].minimises_norm else "steps" for method in state["methods"]}
+    for name, label in (("steps", "Steps"), ("long_steps", "Steps of the minimum-norm methods")):
+        if name in fields.values():
+            st.multiselect(label, sorted({*_STEP_COUNTS, *state[name]}), **state.bind(name))
+    return {method: state[name] for method, name in fields.items()}
 
 
 def _eps_range(model: str) -> tuple[float, ...]:
@@ -90,8 +96,8 @@ def _eps_range(model: str) -> tuple[float, ...]:
     return eps
 
 
-def start_panel(request: SweepRequest) -> None:
-    if not (request.models and request.methods and request.steps):
+def start_panel(request: SweepRequest | None) -> None:
+    if request is None:
         st.info("Choose at least one model, one method and one step count.")
         return
     name = request.name()

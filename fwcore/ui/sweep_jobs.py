@@ -9,15 +9,14 @@ from typing import Any
 
 import fwcore
 from fwcore.attacks.api import attack
-from fwcore.attacks.settings import EOT_DRAWS
 from fwcore.data.datasets import bundled_count
-from fwcore.evaluation.plan import Plan, Subject
+from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.evaluation.store import Manifest
 from fwcore.evaluation.sweep import run_sweep
 from fwcore.models.classifier import VERDICT_DRAWS, prepare
 from fwcore.models.defences import Ensemble, defend
 from fwcore.models.pipelines import Pipeline
-from fwcore.names import ALL_NORMS, METHODS, counted, format_eps
+from fwcore.names import ALL_NORMS, counted, format_eps, row_title
 from fwcore.paths import runs_folder
 from fwcore.ui import background, resources
 from fwcore.ui.jobs import Job
@@ -30,65 +29,54 @@ def sweep_folder(name: str = "") -> Path:
 @dataclass(frozen=True)
 class SweepRequest:
     models: tuple[str, ...]
-    methods: tuple[str, ...]
-    eps: tuple[float, ...]
-    steps: tuple[int, ...]
-    norm: str
-    loss: str | None
-    seed: int
-    adaptive: bool
     images: int
+    plan: Plan
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> "SweepRequest":
         cells = manifest["plan"]["cells"]
-        stepping = [cell for cell in cells if cell["method"] != "fgsm"] or cells
-        return cls(
-            tuple(model["name"] for model in manifest["models"]),
-            tuple(dict.fromkeys(cell["method"] for cell in cells)),
-            tuple(dict.fromkeys(cell["eps"] for cell in cells)),
-            tuple(dict.fromkeys(cell["steps"] for cell in stepping)),
-            cells[0]["norm"],
-            next((cell["loss"] for cell in cells if not METHODS[cell["method"]].minimises_norm), None),
-            *(cells[0]["seed"], cells[0]["adaptive"], manifest["models"][0]["images"]),
-        )
-
-    def plan(self) -> Plan:
-        options = {"norm": self.norm, "loss": self.loss, "seed": self.seed, "adaptive": self.adaptive}
-        return Plan.grid(self.methods, self.eps, self.steps, None, **options)
+        series = []
+        for method in dict.fromkeys(cell["method"] for cell in cells):
+            own = [cell for cell in cells if cell["method"] == method]
+            # The page never sets a step size, and the default one differs from cell to cell.
+            options = {
+                name: value for name, value in own[0].items() if name not in ("method", "eps", "steps", "step_size")
+            }
+            series.append(Series(method, tuple(dict.fromkeys(cell["steps"] for cell in own)), options))
+        plan = Plan(tuple(series), tuple(dict.fromkeys(cell["eps"] for cell in cells)), manifest["plan"]["target"])
+        return cls(tuple(model["name"] for model in manifest["models"]), manifest["models"][0]["images"], plan)
 
     def name(self) -> str:
         """The same settings get the same folder, so starting again resumes."""
-        identity = [fwcore.__version__, self.models, self.images, self.plan().described()]
+        identity = [fwcore.__version__, self.models, self.images, self.plan.described()]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
 
     def title(self) -> str:
-        methods = ", ".join(METHODS[method].short for method in self.methods)
-        eps = " to ".join(format_eps(value) for value in dict.fromkeys((self.eps[0], self.eps[-1])))
-        steps = ", ".join(map(str, self.steps))
-        parts = (methods, f"{ALL_NORMS[self.norm]} {eps}", f"{steps} steps", counted(self.images, "image"))
-        return " · ".join((", ".join(Pipeline.parse(model).title for model in self.models), *parts))
+        plan = self.plan
+        models = ", ".join(Pipeline.parse(model).title for model in self.models)
+        attacks = ", ".join(row_title(series.method, steps) for series in plan.series for steps in series.steps)
+        eps = " to ".join(format_eps(value) for value in dict.fromkeys((plan.eps[0], plan.eps[-1])))
+        return f"{models} · {attacks} · {ALL_NORMS[plan.norm]} {eps} · {counted(self.images, 'image')}"
 
     def most_steps(self) -> int:
         """For each model."""
-        return self.images * self.plan().most_steps()
+        return self.images * self.plan.most_steps() * max(cell.runs for cell in self.plan.cells())
 
     def most_seconds(self) -> float:
-        norm = "l1" if self.norm == "l0" else self.norm
-        return self.most_steps() * sum(_seconds_a_step(model, norm, self.adaptive) for model in self.models)
+        cell = next(self.plan.cells())
+        norm = "l1" if cell.norm == "l0" else cell.norm
+        return self.most_steps() * sum(_seconds_a_step(model, norm, cell.draws(True)) for model in self.models)
 
     def start(self, name: str) -> None:
-        plan = self.plan()
-
         def work(job: Job[Any]) -> None:
             subjects = [Subject.named(model, self.images, resources.device_choice()) for model in self.models]
-            run_sweep(subjects, plan, sweep_folder(name), job.report)
+            run_sweep(subjects, self.plan, sweep_folder(name), job.report)
 
         background.start(sweep_folder(name), work)
 
 
 @cache
-def _seconds_a_step(model: str, norm: str, adaptive: bool) -> float:
+def _seconds_a_step(model: str, norm: str, draws: int) -> float:
     """Timed on this machine. An untrained network costs the same and needs no download."""
     pipeline = Pipeline.parse(model)
     dataset = pipeline.dataset.name
@@ -100,5 +88,4 @@ def _seconds_a_step(model: str, norm: str, adaptive: bool) -> float:
     trial = partial(attack, classifier, images, method="bim", norm=norm, eps=0.1, steps=steps, eot=1)
     # Besides its steps, a trial makes three verdicts, each about half a gradient for every draw.
     cost = steps + 1.5 * (VERDICT_DRAWS if classifier.random else 1)
-    draws = EOT_DRAWS if classifier.random and adaptive else 1
-    return draws * min(trial().seconds for _ in range(2)) / (cost * len(images))
+    return (draws if classifier.random else 1) * min(trial().seconds for _ in range(2)) / (cost * len(images))

@@ -1,5 +1,6 @@
 """A sweep's curves, tables and flipped images, while it runs and afterwards."""
 
+from dataclasses import asdict
 from html import escape
 from urllib.parse import urlencode
 
@@ -7,12 +8,12 @@ import pandas as pd
 import streamlit as st
 
 from fwcore.evaluation.results import SweepResult, load_sweep
-from fwcore.evaluation.verdict import threat_model
 from fwcore.figures.exports import sweep_exports
 from fwcore.figures.sweep_charts import accuracy_chart, all_curves, per_class_chart
 from fwcore.models.pipelines import Pipeline
 from fwcore.names import METHODS, counted, format_eps, row_title
 from fwcore.ui import background, resources, shell
+from fwcore.ui.method_controls import METHOD_FIELDS
 from fwcore.ui.pictures import data_uri
 from fwcore.ui.pipeline_controls import pipeline_query
 from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
@@ -50,7 +51,7 @@ def _results(name: str) -> None:
                 clean = f"{rows.clean_accuracy.iloc[0]:.2%} on {counted(rows.images.max(), 'clean image')}"
                 exact = " Exact is a linear model's true robust accuracy." * bool((rows.method == "exact").any())
                 st.caption(f"{clean}. Lower is a stronger attack; bands are 95% intervals.{exact}")
-                shell.chart(accuracy_chart(rows, request.norm), f"curves:{model}")
+                shell.chart(accuracy_chart(rows, request.plan.norm), f"curves:{model}")
 
     st.subheader("Every cell", anchor=False)
     st.caption(
@@ -65,7 +66,7 @@ def _results(name: str) -> None:
         key=f"cells:{name}",
         height=320,
     ).selection.rows
-    cell = curves.iloc[picked[0]] if picked else cells.iloc[len(request.eps) // 2]
+    cell = curves.iloc[picked[0]] if picked else cells.iloc[len(request.plan.eps) // 2]
     if cell.method in METHODS:
         _cell_view(name, result, request, cell, per_class)
     else:
@@ -106,8 +107,7 @@ def _cell_view(name: str, result: SweepResult, request: SweepRequest, cell: pd.S
     classes = next(entry["class_names"] for entry in result.manifest["models"] if entry["name"] == model)
     pipeline = Pipeline.parse(model)
     title = f"{row_title(method, steps)} on {pipeline.title}"
-    settings = next(c for c in request.plan().cells() if (c.method, c.steps, c.eps) == (method, steps, eps))
-    st.caption(threat_model(settings, cell.gradient_calls, pipeline.defences))
+    st.caption(cell.threat_model)
     left, right = st.columns(2, border=True)
     with left:
         st.subheader("Accuracy by class", anchor=False)
@@ -125,8 +125,10 @@ def _cell_view(name: str, result: SweepResult, request: SweepRequest, cell: pd.S
         page = min(pages, st.number_input("Page", 1, None, key="flips-page", width=140))
         shown = flips[(page - 1) * _THUMBNAILS_A_PAGE :][:_THUMBNAILS_A_PAGE].to_dict("records")
         images, _ = resources.test_images(pipeline.dataset.name, [flip["index"] for flip in shown])
-        shared: dict[str, object] = {**pipeline_query(pipeline), "method": method, "steps": steps, "norm": request.norm}
-        shared |= {"loss": request.loss or "ce", "seed": request.seed, "adaptive": int(request.adaptive)}
+        settings = next(c for c in request.plan.cells() if (c.method, c.steps, c.eps) == (method, steps, eps))
+        stated = asdict(settings) | {"target": request.plan.target, "adaptive": int(settings.adaptive)}
+        names = ("method", "norm", "steps", "adaptive", "eot", *METHOD_FIELDS)
+        shared = pipeline_query(pipeline) | {name: stated[name] for name in names if stated[name] is not None}
         links = ""
         for flip, image in zip(shown, images, strict=True):
             query = urlencode(shared | {"index": flip["index"], "eps": format_eps(flip["found_at_eps"])})

@@ -85,7 +85,7 @@ class UrlState:
                 url[name] = field.show(self[name])
         if url != st.query_params.to_dict():
             st.query_params.from_dict(url)
-        st.session_state["url_written"] = url
+        st.session_state["url_written"], st.session_state["url_touched"] = url, False
 
     def change(self, **values: Any) -> None:
         """A callback for a control."""

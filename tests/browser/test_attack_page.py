@@ -77,6 +77,15 @@ def test_a_shared_link_shows_the_same_step_of_the_same_attack(app, page, new_pag
     assert (picture(other, "Adversarial") != best).any()
 
 
+def test_back_works_after_scrubbing(app, page):
+    page.goto(app)
+    finished(page, "Frank-Wolfe")
+    page.get_by_role("slider", name="Replay the steps").press("Home")
+    expect(page).to_have_url(re.compile("step=0"))
+    page.go_back()
+    expect(page.get_by_text("the best one")).to_be_visible()
+
+
 def test_an_upload_is_attacked_and_travels_in_the_link(app, page, new_page):
     page.goto(app)
     finished(page, "Frank-Wolfe")

@@ -38,6 +38,14 @@ def test_a_sweep_starts_survives_a_reload_cancels_and_exports(app, page, new_pag
     expect(status).to_be_visible()
 
 
+def test_minimum_norm_methods_get_their_own_steps(app, page):
+    page.goto(f"{app}/sweep?images=20&norm=l0&confidence=1&target=3")
+    page.get_by_role("button", name="Start the sweep").click()
+    expect(page.get_by_role("status").filter(has_text="Finished:")).to_contain_text("C&W (200) · ℓ0")
+    page.locator(".fw-links a").first.click()
+    expect(page.locator(".fw-flipped")).to_contain_text("→ 3")
+
+
 def test_a_flipped_image_opens_on_the_attack_page(app, page):
     page.goto(f"{app}/sweep?images=500")
     page.get_by_role("button", name="Start the sweep").click()

@@ -52,8 +52,8 @@ def reproduce(
     if name == "table3":
         if not team.leads:
             return None
-        if (out / "manifest.json").exists():
-            raise InputError(f"{out} holds a sweep; choose another folder.")
+        if any(out.glob("[!.]*")) and (read_record(out / "record.json") or {}).get("name") != name:
+            raise InputError(f"{out} holds other files; choose a new or empty folder.")
         content: Record = {"rows": [_model_row(model, images, device) for model in published.MODELS]}
     else:
         experiment = EXPERIMENTS.get(name)
@@ -86,7 +86,7 @@ def read_record(path: Path) -> Record | None:
     if not path.is_file():
         return None
     record: Record = json.loads(path.read_bytes())
-    if record["format_version"] > FORMAT_VERSION:
+    if record.get("format_version", 0) > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer fwcore; upgrade to open it.")
     return record
 
@@ -102,7 +102,7 @@ def _table_rows(name: str, subject: Subject, plan: Plan, result: SweepResult) ->
     rows: list[dict[str, Any]] = json.loads(json.dumps(result.table().to_dict("records")))
     for row in rows:
         key = (row["method"], row["steps"])
-        del row["seconds_per_image"]
+        del row["seconds_per_image"], row["threat_model"]
         row["ms_per_image"] = milliseconds[key]
         if key in published.TABLES.get(name, {}):
             accuracies, row["paper_ms_per_image"], row["paper_nnz"] = published.TABLES[name][key]
