@@ -14,7 +14,7 @@ def resnet56(device: torch.device, count: int) -> tuple[nn.Module, Tensor, Tenso
     """With images that it gets right, so that we gain nothing by skipping the others."""
     model = fwcore.load_model("cifar10-resnet56").to(device)
     images, labels = (part.to(device) for part in fwcore.load_dataset("cifar10", 2 * count))
-    right = fwcore.prepare(model, images, device).judge(images).argmax(1) == labels
+    right = torch.cat([model(batch).argmax(1) for batch in images.split(64)]) == labels
     return model, images[right][:count], labels[right][:count]
 
 
@@ -44,11 +44,15 @@ def pgd(device: torch.device) -> None:
         for name, attack in peers.LINF_PGD.items()
     }
     ours = partial(fwcore.attack, model, images, labels, method="pgd", norm="linf", eps=eps, steps=steps, device=device)
-    results = race({**rivals, "fwcore": lambda: ours().adversarial}, 2)
+    # The peers go first: fwcore tunes the process's allocator, which their own users do not get.
+    results = race(rivals, 2) | race({"fwcore": lambda: ours().adversarial}, 2)
     for name, (seconds, adversarial) in results.items():
         left = peers.accuracy(model, adversarial, labels)
         print(f"  {name:<32}{1000 * seconds / len(images):8.2f} ms an image, accuracy left {left:.1%}")
-    print(f"  {min(results[name][0] for name in rivals) / results['fwcore'][0]:.2f}× the fastest peer")
+    fastest = min(rivals, key=lambda name: results[name][0])
+    print(f"  {results[fastest][0] / results['fwcore'][0]:.2f}× the fastest peer")
+    helped, _ = race({fastest: rivals[fastest]}, 2)[fastest]
+    print(f"  {helped / results['fwcore'][0]:.2f}× that peer once it has our allocator setting too")
 
 
 def active_set(device: torch.device) -> None:

@@ -81,7 +81,7 @@ def threat_model(settings: Settings, gradient_calls: float, defences: Sequence[s
         settings.searches is not None and f"{counted(settings.searches, 'round')} of search over c",
         settings.beta is not None and f"β = {settings.beta:g}, {settings.rule} rule",
         counted(settings.runs, "run") + " from a random start" * bool(settings.random_start),
-        f"{gradient_calls:.4g} gradient calls an image",
+        f"gradient calls an image: {gradient_calls:.4g}",
         _gradient_route(settings, defences),
         f"seed {settings.seed}",
     ]

@@ -19,7 +19,7 @@ VERDICT_DRAWS = 15
 _FIRST_DRAW = Pass((0,))
 # An attack's draws have three numbers, so it never sees the coins that judge it.
 _VERDICT_PASSES = [Pass((0, 0, 0, draw + 1)) for draw in range(VERDICT_DRAWS)]
-_CPU_ACTIVATION_BYTES = 80 << 20  # larger batches fall out of the cache and run slower
+_CPU_ACTIVATION_BYTES = 140 << 20  # larger batches fall out of the cache and run slower
 _GPU_ACTIVATION_BYTES = 4 << 30
 _LARGEST_BATCH = 1024
 
@@ -67,7 +67,7 @@ class Classifier:
             with during(Pass((0,))):
                 self._tuned = tuned_copy(self.original, sample, output) if tune else self.original
         self._sample = sample
-        self.batch_size = self._choose_batch_size(sample.clone())
+        self.batch_size = self._choose_batch_size(sample)
 
     def _usable_as_it_is(self, model: nn.Module) -> bool:
         return not any(getattr(module, "training", False) for module in model.modules()) and all(
@@ -97,18 +97,20 @@ class Classifier:
         return output
 
     def _choose_batch_size(self, sample: Tensor) -> int:
-        activations: dict[object, int] = {}
+        def saved_bytes(count: int) -> int:
+            saved: dict[int, int] = {}
 
-        def note(tensor: Tensor) -> Tensor:
-            if tensor.requires_grad and not isinstance(tensor, nn.Parameter):
-                activations[tensor.grad_fn] = tensor.numel() * tensor.element_size()
-            return tensor.detach()
+            def note(tensor: Tensor) -> Tensor:
+                saved[len(saved) if tensor.is_mkldnn else tensor.data_ptr()] = tensor.numel() * tensor.element_size()
+                return tensor.detach()
 
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            self.logits(sample.requires_grad_())
+            with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                self.logits(sample.repeat(count, 1, 1, 1).requires_grad_())
+            return sum(saved.values())
+
+        # The difference leaves out the weights, which are saved whatever the batch.
+        footprint = max(0, saved_bytes(2) - saved_bytes(1)) + sample.nbytes
         budget = _CPU_ACTIVATION_BYTES if self.device.type == "cpu" else _GPU_ACTIVATION_BYTES
-        footprint = sum(activations.values()) + sample.nbytes
-        activations.clear()  # the graph holds `note`, which holds the graph: a cycle that gc cannot see
         return max(2, min(_LARGEST_BATCH, budget // footprint))
 
     def logits(self, images: Tensor, forward_pass: Pass = _FIRST_DRAW, coarse: bool = False) -> Tensor:
