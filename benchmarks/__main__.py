@@ -14,6 +14,8 @@ HOMES = {
     "active_set": "attacks",
     "l1_strength": "attacks",
     "minimum_norm": "minimum_norm",
+    "fewest_pixels": "minimum_norm",
+    "classroom": "classroom",
     "defences": "defences",
     "robust_models": "defences",
     "mnist_sweep": "sweeps",

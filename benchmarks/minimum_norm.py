@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import fwcore
 from benchmarks.attacks import resnet56
-from benchmarks.peers import adv_lib, foolbox_model
+from benchmarks.peers import adv_lib, foolbox_model, in_batches
 from benchmarks.timing import timed
 from benchmarks.trades import checkpoint, trades_network
 from fwcore.geometry.halfspace import sizes
@@ -97,3 +97,18 @@ def minimum_norm(device: torch.device) -> None:
     images, labels = (part.to(device) for part in fwcore.load_dataset("mnist", 100 * scale))
     right = model(images).argmax(1) == labels
     _compare(model, images[right], labels[right], rate=0.5, constant=10.0)
+
+
+def fewest_pixels(device: torch.device) -> None:
+    """Changed values on the first 200 test images that ResNet-56 gets right, at 100 gradient calls each."""
+    model, images, labels = resnet56(device, 200)
+    peer = partial(in_batches, partial(adv_lib.sigma_zero, model, num_steps=100), images, labels, 64)
+    peer_seconds, theirs = timed(peer)
+    seconds, result = timed(partial(fwcore.fewest_pixels, model, images, labels, steps=100, device=device))
+    for name, adversarial, spent in (("sigma_zero", theirs, peer_seconds), ("fwcore", result.adversarial, seconds)):
+        flipped = torch.cat([model(batch).argmax(1) for batch in adversarial.split(64)]) != labels
+        counts = (adversarial != images).flatten(1).sum(1).float()
+        figures = f"{flipped.float().mean():.1%} flipped, mean {counts.mean():.2f}, median {counts.median():.0f}"
+        print(f"  {name:<12}{figures}, {spent / len(images):.2f} s an image")
+    calls = (float(calls.float().mean()) for calls in (result.gradient_calls, result.forward_calls))
+    print("  fwcore used {:.0f} gradient calls and {:.0f} forward calls an image".format(*calls))

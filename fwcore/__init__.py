@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fwcore.data.datasets import load_dataset as load_dataset
     from fwcore.errors import FwcoreError as FwcoreError
     from fwcore.evaluation.checklist import diagnose as diagnose
+    from fwcore.evaluation.pixels import fewest_pixels as fewest_pixels
     from fwcore.evaluation.results import load_sweep as load_sweep
     from fwcore.evaluation.sweep import sweep as sweep
     from fwcore.evaluation.transfer import transfer_matrix as transfer_matrix
@@ -32,6 +33,7 @@ _HOMES = {
     "attack": "attacks.api",
     "defend": "models.defences",
     "diagnose": "evaluation.checklist",
+    "fewest_pixels": "evaluation.pixels",
     "load_dataset": "data.datasets",
     "load_model": "models.pipelines",
     "load_sweep": "evaluation.results",

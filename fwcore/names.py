@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from fwcore.errors import InputError
 
 NORMS = {"l1": "ℓ1", "l2": "ℓ2", "linf": "ℓ∞"}
-ALL_NORMS = {"l0": "ℓ0", **NORMS}  # ℓ0 counts changed values; only cw works in it
+ALL_NORMS = {"l0": "ℓ0", **NORMS}  # ℓ0 counts changed values
 EAD_RULES = {"l1": "Least ℓ1 norm", "en": "Least elastic-net distance"}
+UNITS = {"value": "Values", "pixel": "Whole pixels"}
 LOSS_TITLES = {"ce": "Cross-entropy", "margin": "Margin"}
 STEP_RULE_TITLES = {"classic": "2/(k+2)", "constant": "Constant", "sqrt": "1/√k", "adaptive": "Adaptive"}
 
@@ -95,6 +96,15 @@ METHODS = {
         minimises_norm=True,
         norms=("l1",),
         steps=200,
+    ),
+    "pixels": MethodInfo(
+        "Fewest pixels",
+        "Pixels",
+        "Turns the most telling values black or white, then swaps and prunes them.",
+        ("confidence", "unit"),
+        minimises_norm=True,
+        norms=("l0",),
+        steps=80,
     ),
 }
 

@@ -1,25 +1,67 @@
+import threading
 import time
 
 import pytest
 
 from fwcore import FwcoreError
-from fwcore.ui.jobs import Pool
+from fwcore.ui.jobs import Line, Pool
 
 
 def until_stopped(job):
-    for _ in range(5000):
-        job.report(None)
+    for step in range(10_000):
+        job.report(step)
         time.sleep(0.002)
     return "ran to the end"
 
 
-def test_the_pool_is_bounded_and_frees_cancelled_and_abandoned_jobs():
-    pool = Pool(workers=1, places=2)
-    running, waiting = pool.submit(until_stopped), pool.submit(until_stopped)
+def quick(job):
+    job.report(None)
+    return "done"
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 15
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def test_the_pool_is_bounded_and_a_job_lasts_while_anyone_wants_it():
+    pool = Pool(Line(), places=1)
+    job = pool.submit(until_stopped, "first")
     with pytest.raises(FwcoreError, match="queue is full"):
-        pool.submit(until_stopped)
-    waiting.cancel()
-    last = pool.submit(lambda job: "done")
-    running.wanted_for(0.01)
-    assert last.finished(within=30)
-    assert (running.result, waiting.result, last.result) == (None, None, "done")
+        pool.submit(quick, "second")
+    job.wanted_by("second", 60)
+    job.wanted_by("first", 0)
+    assert not job.finished(within=0.1)
+    job.wanted_by("second", 0.01)
+    assert job.finished(within=15)
+    assert job.result is None
+
+
+def test_a_long_job_cannot_starve_a_short_one():
+    pool = Pool(Line(), places=2)
+    long = pool.submit(until_stopped, "hog")
+    wait_until(lambda: long.progress)
+    short = pool.submit(quick, "other")
+    assert short.finished(within=15)
+    assert (short.result, long.finished()) == ("done", False)
+    long.wanted_by("hog", 0)
+
+
+def test_live_jobs_go_first_in_order_of_arrival_and_know_their_place():
+    line, gate, served = Line(), threading.Event(), []
+    live, background = Pool(line, 3), Pool(line, 1, background=True)
+
+    def named(name):
+        return lambda job: (job.report(None), served.append(name), gate.wait(15))
+
+    jobs = [live.submit(named("holder"), 0)]
+    wait_until(lambda: served)
+    for pool, name in ((background, "sweep"), (live, "early"), (live, "late")):
+        jobs.append(pool.submit(named(name), name))
+        wait_until(lambda: line.place(jobs[-1]))
+    assert list(map(line.place, jobs)) == [0, 3, 1, 2]
+    gate.set()
+    assert all(job.finished(within=15) for job in jobs)
+    assert served == ["holder", "early", "late", "sweep"]

@@ -16,6 +16,7 @@ class ActiveSet(PerImage):
         self.atoms = F.pad(start[:, None], (0, 0, 0, _GROWTH - 1))
         self.weights = F.pad(start.new_ones(len(start), 1), (0, _GROWTH - 1))
         self.keys = self.weights * _key(start)[:, None]
+        self.born = torch.zeros_like(self.weights, dtype=torch.long)  # the step that brought each atom in
 
     def point(self) -> Tensor:
         # Rebuilt rather than updated, so that a dropped atom leaves exact zeros behind.
@@ -30,17 +31,23 @@ class ActiveSet(PerImage):
         lowest, slot = scores.min(1)
         return self._one_hot(slot), lowest
 
-    def place(self, vertex: Tensor) -> Tensor:
+    def place(self, vertex: Tensor, step: int) -> Tensor:
         """The slot that holds `vertex`, as a one-hot row; a new vertex gets a free slot."""
         rows, key = torch.arange(len(vertex), device=vertex.device), _key(vertex)
         nearest = (self.keys - key[:, None]).abs().masked_fill(self.weights == 0, torch.inf).argmin(1)
         known = (self.atoms[rows, nearest] - vertex).abs().amax(1) <= 1e-6 * vertex.abs().amax(1)
         if bool((self.weights > 0).all(1).any()):
             self.atoms = F.pad(self.atoms, (0, 0, 0, _GROWTH))
-            self.weights, self.keys = F.pad(self.weights, (0, _GROWTH)), F.pad(self.keys, (0, _GROWTH))
+            self.weights, self.keys, self.born = (
+                F.pad(row, (0, _GROWTH)) for row in (self.weights, self.keys, self.born)
+            )
         slot = torch.where(known, nearest, self.weights.argmin(1))
         self.atoms[rows, slot], self.keys[rows, slot] = vertex, key
+        self.born[rows, slot] = self.born[rows, slot].masked_fill(~known, step)
         return self._one_hot(slot)
+
+    def weights_by_birth(self, length: int) -> Tensor:
+        return self.weights.new_zeros(len(self.weights), length).scatter_add_(1, self.born, self.weights)
 
     def reweigh(self, weights: Tensor) -> None:
         weights = weights.clamp_min(0)

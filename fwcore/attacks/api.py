@@ -13,7 +13,7 @@ from fwcore.attacks.objective import Objective
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.search import Search, images_in_flight, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
-from fwcore.attacks.trace import Recorder, Trace
+from fwcore.attacks.trace import Recorder, Trace, atom_slots
 from fwcore.devices import DeviceLike, describe_device
 from fwcore.errors import InputError
 from fwcore.models.classifier import Classifier, prepare
@@ -51,7 +51,7 @@ def attack(
     settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options)
     images = checked_images(images).clone(memory_format=torch.contiguous_format)
     trace_length = settings.runs * (settings.steps + 1) if trace or on_step else 0
-    if trace_length * images.numel() > MAX_TRACE_VALUES:
+    if trace_length * (images.numel() + len(images) * atom_slots(settings)) > MAX_TRACE_VALUES:
         raise InputError("The trace would take over 2 GB; trace fewer images or fewer steps.")
     classifier = prepare(model, images, device)
     if labels is None:
@@ -68,11 +68,13 @@ def attack(
         search = Search(objective, clean, ~clean.met, with_gap=bool(trace_length))
         recorder = Recorder(objective, clean, trace_length) if trace_length else None
         for iterate in search.run(last="score" if classifier.random else "judge"):
-            heartbeat()
             if recorder:
-                recorder.record(iterate)
-                if on_step:
-                    on_step(recorder.trace())
+                recorder.record(iterate, time.perf_counter() - started)
+            paused = time.perf_counter()
+            heartbeat()
+            if recorder and on_step:
+                on_step(recorder.trace())
+            started += time.perf_counter() - paused  # time in the caller's hooks is not the attack's
         search.judge(search.wanted)
         best = search.best
         success = best.met & search.wanted
@@ -85,6 +87,7 @@ def attack(
                 "best_step": best.step,
                 "flip_step": torch.where(success, torch.where(best.flip_step < 0, best.step, best.flip_step), -1),
                 "gradient_calls": best.gradient_calls,
+                "forward_calls": objective.tally.forward_calls,
                 "stop_reason": best.stop,
             }
         )

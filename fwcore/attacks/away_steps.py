@@ -14,7 +14,7 @@ from fwcore.per_image import dot
 _NEARLY = 1 - 1e-5  # a step this close to its cap empties the atom, rather than leave rounding dust
 
 
-class _OnActiveSet(FrankWolfe):
+class OnActiveSet(FrankWolfe):
     def start(self, delta: Tensor) -> Move:
         self.active = ActiveSet(delta)
         move = super().start(delta)
@@ -24,7 +24,7 @@ class _OnActiveSet(FrankWolfe):
     def step(self, step: int, delta: Tensor, evaluation: Evaluation, vertex: Tensor | None) -> Move:
         assert vertex is not None
         gradient = evaluation.gradient
-        best = self.active.place(vertex)
+        best = self.active.place(vertex, step + 1)
         worst, worst_score = self.active.worst(gradient)
         prefers_away = dot(gradient, delta) - worst_score > dot(gradient, vertex - delta)
         direction, cap, kind = self._direction(best, worst, prefers_away)
@@ -41,7 +41,7 @@ class _OnActiveSet(FrankWolfe):
         """How the weights change for a step of 1, the longest step that keeps them convex, and its kind."""
 
 
-class AwayStepFrankWolfe(_OnActiveSet):
+class AwayStepFrankWolfe(OnActiveSet):
     def _direction(self, best: Tensor, worst: Tensor, prefers_away: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weights = self.active.weights
         weight = dot(weights, worst)
@@ -53,7 +53,7 @@ class AwayStepFrankWolfe(_OnActiveSet):
         )
 
 
-class PairwiseFrankWolfe(_OnActiveSet):
+class PairwiseFrankWolfe(OnActiveSet):
     def _direction(self, best: Tensor, worst: Tensor, prefers_away: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         kind = torch.full_like(prefers_away, StepKind.PAIRWISE, dtype=torch.long)
         return best - worst, dot(self.active.weights, worst), kind

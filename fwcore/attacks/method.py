@@ -24,6 +24,8 @@ class StepKind(IntEnum):
     BOUNDARY = 6  # to the nearest linearised decision boundary
     RETREAT = 7  # back towards the boundary, after crossing it
     PENALTY = 8
+    ADD = 9  # of a value or a pixel
+    REMOVE = 10
 
 
 @dataclass

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fwcore.attacks.losses import LOSSES
 from fwcore.attacks.settings import Settings
-from fwcore.models.classifier import Classifier
+from fwcore.models.classifier import VERDICT_DRAWS, Classifier
 from fwcore.models.passes import Pass
 from fwcore.per_image import PerImage
 
@@ -22,6 +22,13 @@ class Evaluation(PerImage):
     log_slope: Tensor  # the loss's gradient is exp(log_slope) times the score's
     met: Tensor  # whether the prediction is the one that the attacker wants
     gradient: Tensor  # of the score; has no columns when it was not asked for
+
+
+@dataclass
+class _Tally:
+    """Shared by every selection of an objective's images."""
+
+    forward_calls: Tensor
 
 
 class Objective(PerImage):
@@ -36,6 +43,8 @@ class Objective(PerImage):
         self.settings = settings
         self.loss = LOSSES[settings.loss or "ce"]
         self.draws = settings.draws(classifier.random)
+        self.tally = _Tally(torch.zeros_like(self.classes))
+        self.places = torch.arange(len(self.classes), device=classifier.device)  # in the tally
         self.step = 0  # a random defence tosses new coins at each one
         self.coarse = False  # whether to steer in bfloat16
 
@@ -72,6 +81,7 @@ class Objective(PerImage):
     def _differentiate(self, delta: Tensor, outputs: Callable[[Tensor, slice], Tensor] | None) -> tuple[Tensor, ...]:
         """The logits, and the gradient of each column of `outputs`. Over several draws both are means: EOT."""
         images = self.images(delta)
+        self.tally.forward_calls[self.places] += self.draws
 
         def one_draw(rows: slice, draw: int) -> tuple[Tensor, Tensor]:
             batch = images[rows].requires_grad_(outputs is not None)
@@ -106,6 +116,7 @@ class Objective(PerImage):
 
     def judge(self, delta: Tensor) -> Evaluation:
         """The verdict of the caller's own model."""
+        self.tally.forward_calls[self.places] += VERDICT_DRAWS if self.classifier.random else 1
         return self.evaluation(self.classifier.judge(self.images(delta)), delta[:, :0])
 
     def evaluation(self, logits: Tensor, gradient: Tensor) -> Evaluation:

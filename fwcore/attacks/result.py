@@ -24,6 +24,7 @@ class AttackResult:
     best_step: Tensor
     flip_step: Tensor  # the first step with the attacker's answer, or -1
     gradient_calls: Tensor
+    forward_calls: Tensor  # those behind the gradients included
     stop_reason: Tensor  # a StopReason
     settings: Settings
     device: str

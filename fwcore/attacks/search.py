@@ -15,6 +15,7 @@ from fwcore.attacks.frank_wolfe import FrankWolfe, MomentumFrankWolfe
 from fwcore.attacks.method import BoundedMethod, Method, Move
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.penalty import CarliniWagnerL2, ElasticNet
+from fwcore.attacks.pixel_search import PixelSearch
 from fwcore.attacks.projected import FastGradient, MomentumIterative, ProjectedGradient
 from fwcore.attacks.settings import Settings
 from fwcore.names import METHODS
@@ -34,6 +35,7 @@ METHOD_CLASSES: dict[str, type[Method]] = {
     "cw l0": CarliniWagnerL0,
     "deepfool": DeepFool,
     "ead": ElasticNet,
+    "pixels": PixelSearch,
 }
 SETTLING_STEPS = 5
 _VALUES_IN_FLIGHT = 1 << 26  # 256 MB of float32
@@ -71,7 +73,8 @@ class Iterate(PerImage):
     method: Method
     move: Move
     evaluation: Evaluation
-    step: int = 0
+    step: int
+    gradient_calls: Tensor  # that it took to get here
     vertex: Tensor | None = None
     gap: Tensor | None = None  # of the score
 
@@ -83,7 +86,8 @@ def images_in_flight(settings: Settings, values: int) -> int:
 
 
 def starts_from_clean_gradient(settings: Settings) -> bool:
-    return not (settings.random_start or settings.minimises_norm)
+    """Those with candidates start from their rivals' gradients instead."""
+    return not (settings.random_start or settings.candidates)
 
 
 class Search:
@@ -129,7 +133,7 @@ class Search:
         else:
             delta, evaluation = torch.zeros_like(objective.originals), self.clean.select(rows)
         self.best.stop[rows] = StopReason.STEPS
-        return Iterate(rows, method, method.start(delta), evaluation, objective.step)
+        return Iterate(rows, method, method.start(delta), evaluation, objective.step, self.best.gradient_calls[rows])
 
     def _climb(self, now: Iterate, last: str) -> Iterator[Iterate]:
         best, draws, steps = self.best, self.objective.draws, now.method.steps
@@ -151,7 +155,7 @@ class Search:
             now.move = method.step(step, now.move.delta, now.evaluation, now.vertex)
             best.gradient_calls[now.rows] += draws * method.gradient_calls(step)
             now.step = method.objective.step = now.step + 1
-            now.vertex = now.gap = None
+            now.gradient_calls, now.vertex, now.gap = best.gradient_calls[now.rows], None, None
             if final and last == "skip":
                 best.delta[now.rows] = now.move.delta
                 return

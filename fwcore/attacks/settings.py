@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from fwcore.errors import InputError
-from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, STEP_RULE_TITLES
+from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, STEP_RULE_TITLES, UNITS
 
 MAX_STEPS = 100_000
 MAX_RESTARTS = 1_000
@@ -44,6 +44,7 @@ class Settings:
     searches: int | None = None
     beta: float | None = None
     rule: str | None = None
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -55,7 +56,13 @@ class Settings:
         for option in sorted(METHOD_OPTIONS - set(info.options)):
             if getattr(self, option) not in (None, _FIXED.get(option) if info.minimises_norm else None):
                 raise InputError(f"{option} does not apply to {self.method}; leave it out.")
-        choices = {"loss": LOSS_TITLES, "keep": ("best", "last"), "step_rule": STEP_RULE_TITLES, "rule": EAD_RULES}
+        choices = {
+            "loss": LOSS_TITLES,
+            "keep": ("best", "last"),
+            "step_rule": STEP_RULE_TITLES,
+            "rule": EAD_RULES,
+            "unit": UNITS,
+        }
         for name, allowed in choices.items():
             if getattr(self, name) is not None:
                 check_choice(name, getattr(self, name), allowed)
@@ -99,6 +106,7 @@ class Settings:
                 "searches": None if self.norm == "l0" else 6,
                 "beta": 1.0,
                 "rule": "l1",
+                "unit": "value",
             }
         eps = max(self.eps or 0, 1e-9)
         common = {"loss": "ce", "restarts": 1, "keep": "best", "random_start": self.method == "pgd"}

@@ -5,9 +5,11 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
+from fwcore.attacks.away_steps import OnActiveSet
 from fwcore.attacks.method import StepKind
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.search import Iterate
+from fwcore.attacks.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,18 @@ class Trace:
     step_size: Tensor
     active_set_size: Tensor
     constant: Tensor  # the penalty constant c of cw and ead; NaN for the others
+    atom_weights: Tensor  # [step, image, the step that brought the atom in]; empty without an active set
+    gradient_calls: Tensor  # that it took to get here
+    seconds: Tensor  # of computing since the start, for the whole batch
     nnz: Tensor
     iterate: Tensor  # the perturbed image
 
     def __len__(self) -> int:
         return len(self.loss)
+
+
+def atom_slots(settings: Settings) -> int:
+    return settings.steps + 1 if settings.method in ("afw", "pfw") else 0
 
 
 class Recorder:
@@ -42,6 +51,9 @@ class Recorder:
             "step_size": torch.zeros(count),
             "active_set_size": torch.zeros(count, dtype=torch.long),
             "constant": torch.full((count,), torch.nan),
+            "atom_weights": torch.zeros(count, atom_slots(objective.settings)),
+            "gradient_calls": torch.zeros(count, dtype=torch.long),
+            "seconds": torch.zeros(count),
             "nnz": torch.zeros(count, dtype=torch.long),
             "iterate": self._originals.view(-1, *objective.classifier.shape),
         }
@@ -56,7 +68,7 @@ class Recorder:
                 column[row] = column[row - 1] if carried else self._resting[name]
         self._length = max(self._length, length)
 
-    def record(self, now: Iterate) -> None:
+    def record(self, now: Iterate, seconds: float) -> None:
         self._fill_to(now.step + 1)
         objective, seen, move = now.method.objective, now.evaluation, now.move
         images = objective.images(move.delta)
@@ -67,9 +79,13 @@ class Recorder:
             "step_size": move.size,
             "active_set_size": move.atoms,
             "constant": move.constant,
+            "gradient_calls": now.gradient_calls,
+            "seconds": torch.tensor(seconds),
             "nnz": (images.flatten(1) != objective.originals).sum(1),
             "iterate": images,
         }
+        if isinstance(now.method, OnActiveSet):
+            values["atom_weights"] = now.method.active.weights_by_birth(atom_slots(objective.settings))
         if now.gap is not None:
             values["gap"] = (now.gap * seen.log_slope.exp()).clamp_min(0)
         for name, value in values.items():

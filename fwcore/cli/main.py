@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from fwcore import __version__
 from fwcore.errors import FwcoreError, InputError
-from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, parse_eps
+from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, UNITS, parse_eps
 
 # Flags that go to Settings under the same name.
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -29,6 +29,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "searches": {"type": int, "help": "rounds of binary search over c"},
     "beta": {"type": float, "help": "the weight of EAD's ℓ1 penalty"},
     "rule": {"choices": EAD_RULES, "help": "EAD's decision rule"},
+    "unit": {"choices": UNITS, "help": "what the pixels method counts"},
     "eot": {"type": int, "help": "draws of a random defence behind each gradient"},
     "adaptive": {"action": argparse.BooleanOptionalAction, "help": "use BPDA and EOT against defences"},
     "box": {"action": argparse.BooleanOptionalAction, "help": "keep pixels in [0, 1]"},
@@ -37,6 +38,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+EVERY_INTERFACE = "0.0.0.0"
 _MODEL_HELP = "see fwcore models; a@2+b is a weighted ensemble, and a/jpeg:75/bits:4 adds defences"
 _MODULES = {"app": "serve", "diagnose": "studies", "transfer": "studies"}
 
@@ -66,6 +68,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     app = command("app", "open the app in a browser")
     app.add_argument("--port", type=int, help="default: 8501, or the next free one")
+    app.add_argument(
+        "--host", nargs="?", const=EVERY_INTERFACE, help="open it to the room, on every interface or this one"
+    )
 
     attack = command("attack", "attack one image")
     attack.add_argument("--model", default="cifar10-resnet20", help=_MODEL_HELP)

@@ -79,6 +79,7 @@ def threat_model(settings: Settings, gradient_calls: float, defences: Sequence[s
         settings.momentum is not None and f"momentum {settings.momentum:g}",
         settings.confidence is not None and f"κ = {settings.confidence:g}",
         settings.searches is not None and f"{counted(settings.searches, 'round')} of search over c",
+        settings.unit and f"counting {settings.unit}s",
         settings.beta is not None and f"β = {settings.beta:g}, {settings.rule} rule",
         counted(settings.runs, "run") + " from a random start" * bool(settings.random_start),
         f"gradient calls an image: {gradient_calls:.4g}",

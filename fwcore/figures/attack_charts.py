@@ -21,20 +21,25 @@ STEP_KINDS = {
     StepKind.BOUNDARY: "step to the nearest boundary",
     StepKind.RETREAT: "step back",
     StepKind.PENALTY: "penalty step",
+    StepKind.ADD: "addition",
+    StepKind.REMOVE: "removal",
 }
 
 
 def sparsity_heatmap(delta: Tensor) -> go.Figure:
-    levels = delta.abs().sum(0) * 255
+    return pixel_heatmap(delta.abs().sum(0) * 255, "grey levels")
+
+
+def pixel_heatmap(levels: Tensor, unit: str) -> go.Figure:
     heatmap = {
         "type": "heatmap",
         "z": levels.masked_fill(levels == 0, torch.nan).numpy(),
         "zmin": 0,
         "zmax": float(levels.max()) or 1,
         "colorscale": [[0, "#f5b942"], [0.5, FLIP], [1, "#8e24aa"]],
-        "colorbar": {"thickness": 12, "title": {"text": "grey levels", "side": "right"}},
+        "colorbar": {"thickness": 12, "title": {"text": unit, "side": "right"}},
         "hoverongaps": False,
-        "hovertemplate": "row %{y}, column %{x}: %{z:.1f} levels<extra></extra>",
+        "hovertemplate": "row %{y}, column %{x}: %{z:.3~g}<extra></extra>",
     }
     axis = {"showgrid": False, "zeroline": False, "constrain": "domain"}
     return screen_figure(

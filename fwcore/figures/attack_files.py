@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from fwcore.attacks.eight_bit import EightBit
@@ -14,6 +13,7 @@ from fwcore.data.image_files import png, to_bytes
 from fwcore.errors import InputError
 from fwcore.evaluation.store import saving
 from fwcore.figures.perturbation import magnified
+from fwcore.figures.takeaways import arrays
 
 FORMAT_VERSION = 1
 _FILES = ("result.json", "original.png", "adversarial.png", "perturbation.png", "arrays.npz", "trace.csv")
@@ -57,5 +57,5 @@ def write_attack(folder: Path, model: str, result: AttackResult, saved: EightBit
         (folder / "original.png").write_bytes(png(to_bytes(result.original[0])))
         (folder / "adversarial.png").write_bytes(png(saved.pixels[0]))
         (folder / "perturbation.png").write_bytes(png(perturbation))
-        np.savez(folder / "arrays.npz", original=result.original[0].numpy(), adversarial=result.adversarial[0].numpy())
+        (folder / "arrays.npz").write_bytes(arrays(result))
         steps.to_csv(folder / "trace.csv", index_label="step")

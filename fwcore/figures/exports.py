@@ -1,6 +1,5 @@
 """What a sweep or an experiment gives to take away, by file name. Each is made only when asked for."""
 
-import io
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from fwcore.evaluation.store import saving
 from fwcore.figures.perturbation import magnified
 from fwcore.figures.sweep_charts import accuracy_figure, all_curves
 from fwcore.figures.tables import csv, latex
+from fwcore.figures.takeaways import panels_figure
 from fwcore.names import METHODS, format_eps
 from fwcore.paths import written_whole
 
@@ -50,23 +50,17 @@ def write_exports(exports: Exports, folder: Path) -> None:
 
 
 def _gallery_figure(record: Record) -> bytes:
-    from matplotlib.figure import Figure
-
     flips, classes = record["rows"], DATASETS["cifar10"].classes
     images, _ = load_pixels("cifar10", 1 + max(flip["index"] for flip in flips))
-    figure = Figure((6, 2.15 * len(flips)), layout="constrained")
-    for row, flip in zip(figure.subplots(len(flips), 3, squeeze=False), flips, strict=True):
+    rows = []
+    for flip in flips:
         original = images[flip["index"]]
         levels = levels_of(flip, original)
-        panels = {
-            f"original: {classes[flip['label']]}": original,
-            f"adversarial: {classes[flip['prediction']]}": original + levels,
-            f"{METHODS[flip['method']].short}, ε = {format_eps(flip['eps'])}": magnified(levels / 255)[0],
-        }
-        for axes, (title, pixels) in zip(row, panels.items(), strict=True):
-            axes.imshow(pixels.permute(1, 2, 0).numpy(), interpolation="nearest")
-            axes.set_title(title, fontsize="medium")
-            axes.set_axis_off()
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=200)
-    return file.getvalue()
+        rows.append(
+            {
+                f"original: {classes[flip['label']]}": original,
+                f"adversarial: {classes[flip['prediction']]}": original + levels,
+                f"{METHODS[flip['method']].short}, ε = {format_eps(flip['eps'])}": magnified(levels / 255)[0],
+            }
+        )
+    return panels_figure(rows, "png")

@@ -10,7 +10,7 @@ ACCENT = "#6366f1"
 FLIP = "#e5484d"
 HELD = "#2f9e6e"
 MUTED = "#8b8fa3"
-_PALETTE = (
+PALETTE = (
     ACCENT,
     "#0ea5b7",
     "#e08a00",
@@ -26,7 +26,7 @@ _PALETTE = (
 
 
 def method_colour(method: str) -> str:
-    return _PALETTE[list(METHODS).index(method) % len(_PALETTE)] if method in METHODS else MUTED
+    return PALETTE[list(METHODS).index(method) % len(PALETTE)] if method in METHODS else MUTED
 
 
 def screen_figure(traces: list[dict[str, Any]], height: int = 260, **layout: Any) -> go.Figure:

@@ -1,27 +1,21 @@
 """The Attack page's controls."""
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
-from functools import cache
 from typing import Any
 
 import streamlit as st
 
 from fwcore.attacks.settings import Settings
-from fwcore.data.datasets import DATASETS, Dataset
-from fwcore.data.image_files import png, read_picture
-from fwcore.errors import InputError
-from fwcore.evaluation.budgets import SHOWCASE_INDEX, default_eps, eps_ladder
-from fwcore.models.catalogue import MODELS
+from fwcore.data.datasets import Dataset
+from fwcore.evaluation.budgets import default_eps, eps_ladder
 from fwcore.names import ALL_NORMS, METHODS, format_eps
-from fwcore.ui import resources, shell
+from fwcore.ui.image_controls import IMAGE_FIELDS, index_and_upload, model_picker, thumbnails
 from fwcore.ui.live_attack import Request
 from fwcore.ui.method_controls import MAX_RESTARTS, METHOD_FIELDS, method_options
-from fwcore.ui.pictures import MOST_RINGS, data_uri
+from fwcore.ui.pictures import MOST_RINGS
 from fwcore.ui.pipeline_controls import chosen_pipeline, pipeline_fields, pipeline_panel
-from fwcore.ui.url_state import EPS, Field, UrlState, choice, flag, whole
+from fwcore.ui.url_state import EPS, UrlState, choice, flag, whole
 
 MAX_STEPS = 1000
-THUMBNAILS = 20
 NORM_SUMMARIES = {
     "l0": "Counts the changed values, however large the changes.",
     "l1": "The sum of all changes. Few pixels change, each by a lot.",
@@ -30,17 +24,10 @@ NORM_SUMMARIES = {
 }
 
 
-def _picture_from_link(text: str) -> bytes:
-    data = urlsafe_b64decode(text)
-    read_picture(data, (3, 1, 1))  # raises unless it is a picture
-    return data
-
-
 state = UrlState(
     "attack",
     {
-        "model": choice(MODELS, "cifar10-resnet20"),
-        "index": whole(0, 9_999, None),
+        **IMAGE_FIELDS,
         "norm": choice(ALL_NORMS, "l1"),
         "method": choice(METHODS, "fw"),
         "eps": EPS,
@@ -51,19 +38,18 @@ state = UrlState(
         **pipeline_fields(),
         "rings": flag(True),
         "step": whole(0, MAX_RESTARTS * (MAX_STEPS + 1), None),
-        "upload": Field(None, _picture_from_link, lambda data: urlsafe_b64encode(data).decode()),
     },
 )
 
 
 def attack_controls() -> Request:
     with st.sidebar, st.container(gap="xsmall"):
-        dataset = _model_picker()
+        dataset = model_picker(state, _after_new_model)
         _method_and_budget()
-        _index_and_upload(dataset)
+        index_and_upload(state, step=None)
         settings = _more_settings(dataset)
-    _thumbnails(dataset)
-    return Request(chosen_pipeline(state, state["model"]), state["index"], state["upload"], state["target"], settings)
+    source = thumbnails(state, step=None)
+    return Request(chosen_pipeline(state, state["model"]), source, state["target"], settings)
 
 
 def _bound(name: str, **resets: object) -> dict[str, Any]:
@@ -71,25 +57,10 @@ def _bound(name: str, **resets: object) -> dict[str, Any]:
     return state.bind(name, step=None, **resets)
 
 
-def _model_picker() -> Dataset:
-    before = state["model"]
-
-    def changed() -> None:
-        # An ε that the user chose is kept, to compare models on the same data.
-        same_data = MODELS[before].dataset == MODELS[state["model"]].dataset
-        if not same_data or state["eps"] == default_eps(before, state["norm"]):
-            state["eps"] = None
-        if not same_data and state["upload"] and st.session_state.get("file"):
-            _take_upload()
-        state.change(step=None, **({} if same_data else {"target": None, "index": None}))
-
-    spec = MODELS[before]
-    if state["index"] is None:
-        state["index"] = SHOWCASE_INDEX[spec.dataset]
-    about = f"{spec.accuracy:.2%} test accuracy.{' Downloads on first use.' * spec.needs_download}"
-    bound: dict[str, Any] = state.bind("model") | {"on_change": changed}
-    st.selectbox("Model", list(MODELS), format_func=resources.model_label, help=about, **bound)
-    return DATASETS[spec.dataset]
+def _after_new_model(before: str, same_data: bool) -> dict[str, Any]:
+    # An ε that the user chose is kept, to compare models on the same data.
+    chosen = same_data and state["eps"] != default_eps(before, state["norm"])
+    return {"step": None} | ({} if chosen else {"eps": None}) | ({} if same_data else {"target": None})
 
 
 def _method_and_budget() -> None:
@@ -131,46 +102,3 @@ def _more_settings(dataset: Dataset) -> Settings:
     options |= {name: state[name] for name in ("method", "norm", "steps", "box", "early_stop")}
     options |= pipeline_panel(state, dataset.name, step=None)
     return Settings.of(**options, eps=None if METHODS[state["method"]].minimises_norm else state["eps"])
-
-
-def _index_and_upload(dataset: Dataset) -> None:
-    st.number_input("Test image number", 0, dataset.sizes["test"] - 1, **_bound("index", upload=None))
-    st.file_uploader(
-        "Or your own picture",
-        key="file",
-        on_change=_take_upload,
-        help="It is cropped to a square and shrunk to the model's size. The page's link then holds that small copy.",
-    )
-
-
-def _take_upload() -> None:
-    state.change(step=None, upload=None)
-    if file := st.session_state["file"]:
-        try:
-            state["upload"] = png(read_picture(file.getvalue(), DATASETS[MODELS[state["model"]].dataset].shape))
-        except InputError as error:
-            st.session_state["upload_problem"] = f"{file.name}: {error}"
-
-
-def _thumbnails(dataset: Dataset) -> None:
-    if message := st.session_state.pop("upload_problem", None):
-        shell.problem(message)
-    css, names = _thumbnail_style(dataset.name)
-    if not state["upload"]:
-        css += f".st-key-thumb-{state['index']} button{{outline:3px solid #6366f1;outline-offset:1px}}"
-    st.html(f"<style>{css}</style>")
-    with st.container(horizontal=True, key="thumbnails"):
-        for index, name in enumerate(names):
-            chosen = {"index": index, "upload": None, "step": None}
-            st.button(
-                f"Image {index}: {name}", key=f"thumb-{index}", on_click=state.change, kwargs=chosen, width="stretch"
-            )
-
-
-@cache
-def _thumbnail_style(dataset: str) -> tuple[str, list[str]]:
-    images, labels = resources.test_images(dataset, list(range(THUMBNAILS)))
-    css = "".join(
-        f".st-key-thumb-{i} button{{background-image:url({data_uri(image)})}}" for i, image in enumerate(images)
-    )
-    return css, [DATASETS[dataset].classes[label] for label in labels]

@@ -20,6 +20,7 @@ from fwcore.ui.jobs import Job
 from fwcore.ui.live import follow
 from fwcore.ui.live_attack import Finished, Request
 from fwcore.ui.pictures import triptych
+from fwcore.ui.take_away import take_away
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,10 @@ class _Moment:
 
 
 def attack_view(request: Request, job: Job[Finished]) -> None:
-    follow("attack", job, partial(_running, request), partial(_finished, request))
+    follow("attack", job, partial(_finished, request), partial(_running, request))
 
 
-def _running(request: Request, progress: tuple[Tensor, Tensor, Trace] | None) -> None:
-    if progress is None:
-        shell.banner("running", "Getting the model ready…", "The attack starts by itself.")
-        return
+def _running(request: Request, progress: tuple[Tensor, Tensor, Trace]) -> None:
     original, before, trace = progress
     step, last = len(trace) - 1, request.settings.runs * (request.settings.steps + 1) - 1
     moment = _Moment(original, trace, step, before, trace.probabilities[step, 0])
@@ -78,7 +76,8 @@ def _finished(request: Request, finished: Finished) -> None:
         if last:
             _scrubber(moment, last, best)
     _charts(request, moment, int(result.flip_step), max(last, 1))
-    own_label = " The picture has no label, so the model's own answer stands in for one." * bool(request.upload)
+    take_away(request.pipeline.name, request.source, result, finished.saved.pixels[0], int(finished.saved.prediction))
+    own_label = " The picture has no label, so the model's own answer stands in for one." * bool(request.source.upload)
     st.caption(f"{threat_model_of(result)}.{own_label}")
     state.store()
 
@@ -113,28 +112,20 @@ def _charts(request: Request, moment: _Moment, flip_step: int, last_step: int) -
     elif request.target is not None:
         loss_note = "Minus the target's cross-entropy. The attack pushes it up to zero."
     bars = attack_charts.probability_bars(moment.before, moment.after, request.dataset.classes)
+    heatmap = attack_charts.sparsity_heatmap(moment.delta)
     charts = {
-        "Sparsity": (
-            attack_charts.sparsity_heatmap(moment.delta),
-            "Where the change went. Blank pixels are untouched.",
-        ),
-        "Class probabilities": (bars, "Before and after the attack."),
-        "Loss": (curve(trace.loss[:, 0]), loss_note),
+        "Sparsity": ("Where the change went. Blank pixels are untouched.", heatmap),
+        "Class probabilities": ("Before and after the attack.", bars),
+        "Loss": (loss_note, curve(trace.loss[:, 0])),
     }
     if METHODS[settings.method].frank_wolfe:
         note = "What a full step would gain if the loss were linear. The loss is not concave, so a gap of zero "
-        charts["Duality gap"] = (curve(trace.gap[:, 0]), note + "means stationary and certifies nothing.")
+        charts["Duality gap"] = (note + "means stationary and certifies nothing.", curve(trace.gap[:, 0]))
     else:
         size = sizes((trace.iterate - moment.original).flatten(1), settings.norm)
         aim = "The result is the smallest that flips." if settings.minimises_norm else "It may not pass ε."
-        charts["Size of the change"] = (curve(size), f"Its {ALL_NORMS[settings.norm]} norm. {aim}")
+        charts["Size of the change"] = (f"Its {ALL_NORMS[settings.norm]} norm. {aim}", curve(size))
     if "searches" in METHODS[settings.method].options:
         note = "The weight of the margin against the size. The attack searches for the least that flips."
-        charts["The constant c"] = (curve(trace.constant[:, 0], logarithmic=True), note)
-    for place, (title, (figure, caption)) in enumerate(charts.items()):
-        if place % 2 == 0:
-            columns = st.columns(2)
-        with columns[place % 2], st.container(border=True, height="stretch", gap="xsmall"):
-            st.subheader(title, anchor=False)
-            st.caption(caption)
-            shell.chart(figure, title)
+        charts["The constant c"] = (note, curve(trace.constant[:, 0], logarithmic=True))
+    shell.cards(charts)

@@ -13,6 +13,11 @@ from fwcore.ui.jobs import BACKGROUND, Job, background_jobs
 _REFRESH = 1.5
 
 
+def _visitor() -> str | None:
+    """By address, which survives a reload. None is whoever sits at the server, who may cancel anything."""
+    return st.context.ip_address
+
+
 def is_running(folder: Path) -> bool:
     job = background_jobs.get(str(folder))
     return job is not None and not job.finished()
@@ -20,8 +25,12 @@ def is_running(folder: Path) -> bool:
 
 def start(folder: Path, work: Callable[[Job[Any]], Any]) -> None:
     if not is_running(folder):
+        visitor = _visitor()
+        if visitor and any(job.owner == visitor and not job.finished() for job in list(background_jobs.values())):
+            st.toast("You already have a sweep running; wait for it or cancel it.")
+            return
         background_jobs.pop(str(folder), None)  # the newest is last
-        background_jobs[str(folder)] = BACKGROUND.submit(work)
+        background_jobs[str(folder)] = BACKGROUND.submit(work, visitor)
 
 
 def watch(folder: Path, show_results: Callable[[], None]) -> None:
@@ -36,7 +45,8 @@ def watch(folder: Path, show_results: Callable[[], None]) -> None:
             if job and running:
                 with st.container(horizontal=True, vertical_alignment="bottom"):
                     st.progress(*_progress(job))
-                    st.button("Cancel", icon=":material/stop:", on_click=job.cancel)
+                    if _visitor() in (None, job.owner):
+                        st.button("Cancel", icon=":material/stop:", on_click=job.wanted_by, args=(job.owner, 0))
             elif job and job.error:
                 shell.problem(job.error)
         show_results()
@@ -45,11 +55,11 @@ def watch(folder: Path, show_results: Callable[[], None]) -> None:
 
 
 def _progress(job: Job[Any]) -> tuple[float, str]:
-    if job.download:
-        return job.download[1], job.download[0]
-    if job.progress is None:
-        return 0.0, "Loading the models…" if job.future.running() else "Waiting for another sweep to finish…"
-    done, total, left = job.progress.done, job.progress.total, job.progress.seconds_left
+    if download := job.download:
+        return download[1], download[0]
+    if (progress := job.progress) is None:
+        return 0.0, "Loading the models…"
+    done, total, left = progress.done, progress.total, progress.seconds_left
     time_left = f" · about {shell.duration(left)} left" if left else ""
     return min(done / total, 1.0), f"Running: {int(done):,} of {total:,} images{time_left}"
 

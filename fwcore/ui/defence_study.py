@@ -46,6 +46,7 @@ def run_study(request: StudyRequest, job: Job[Study]) -> Study:
     threat: dict[str, Any] = {"norm": request.norm, "eps": request.eps, "steps": request.steps, "seed": request.seed}
     bundled = [name for name, spec in MODELS.items() if spec.dataset == dataset and not spec.download]
 
+    resources.classifier(request.pipeline.name)  # any download comes before the job takes its turn
     diagnosis = diagnose(
         resources.classifier(request.pipeline.name),
         images,

@@ -1,5 +1,6 @@
 """The Defences page's results."""
 
+from functools import partial
 from html import escape
 
 import streamlit as st
@@ -17,12 +18,7 @@ from fwcore.ui.live import follow
 
 
 def study_view(request: StudyRequest, job: Job[Study]) -> None:
-    follow(
-        "defences",
-        job,
-        lambda study: _show(request, study or Study(), True),
-        lambda study: _show(request, study, False),
-    )
+    follow("defences", job, partial(_show, request, running=False), partial(_show, request, running=True))
 
 
 def _show(request: StudyRequest, study: Study, running: bool) -> None:

@@ -1,6 +1,7 @@
-"""The Attack page's work, off the page's thread."""
+"""One image's attack, off the page's thread."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from fwcore.attacks.api import attack
 from fwcore.attacks.eight_bit import EightBit, round_to_8bit
@@ -8,23 +9,22 @@ from fwcore.attacks.result import AttackResult
 from fwcore.attacks.settings import Settings
 from fwcore.attacks.trace import Trace
 from fwcore.data.datasets import Dataset
-from fwcore.data.image_files import read_picture
 from fwcore.models.pipelines import Pipeline
 from fwcore.ui import resources
+from fwcore.ui.image_controls import Source
 from fwcore.ui.jobs import Job
 
 
 @dataclass(frozen=True)
 class Request:
     pipeline: Pipeline
-    index: int
-    upload: bytes | None  # a PNG, which takes the place of the test image
+    source: Source
     target: int | None
     settings: Settings
 
     @property
     def dataset(self) -> Dataset:
-        return self.pipeline.dataset
+        return self.source.dataset
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,9 @@ class Finished:
     trace: Trace
 
 
-def run_attack(request: Request, job: Job[Finished]) -> Finished:
-    classifier = resources.classifier(request.pipeline.name)
-    if request.upload:
-        pixels, label = read_picture(request.upload, request.dataset.shape)[None], None
-    else:
-        pixels, label = resources.test_images(request.dataset.name, [request.index])
-    image = pixels / 255
+def run_attack(request: Request, job: Job[Any]) -> Finished:
+    classifier, (image, label) = resources.classifier(request.pipeline.name), request.source.load()
+    job.report(None)
     before = classifier.judge(image.to(classifier.device))[0].softmax(0).cpu()
     result = attack(
         classifier,

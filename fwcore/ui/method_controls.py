@@ -6,19 +6,19 @@ from typing import Any
 
 import streamlit as st
 
-from fwcore.names import EAD_RULES, LOSS_TITLES, METHODS, STEP_RULE_TITLES
-from fwcore.ui.url_state import Field, UrlState, choice, require, whole
+from fwcore.names import EAD_RULES, LOSS_TITLES, METHODS, STEP_RULE_TITLES, UNITS
+from fwcore.ui.url_state import UrlState, choice, number, whole
 
 MAX_RESTARTS = 10
-_UP_TO_100 = Field(None, lambda text: require(0 <= float(text) <= 100, float(text)), "{:g}".format)
 METHOD_FIELDS = {
     "loss": choice(LOSS_TITLES, "ce"),
     "target": whole(0, 9, None),
     "step_rule": choice(STEP_RULE_TITLES, None),
     "restarts": whole(1, MAX_RESTARTS, 1),
-    "confidence": _UP_TO_100,
-    "beta": _UP_TO_100,
+    "confidence": number(0, 100, None),
+    "beta": number(0, 100, None),
     "rule": choice(EAD_RULES, None),
+    "unit": choice(UNITS, None),
     "seed": whole(0, 2**31, 0),
 }
 
@@ -30,13 +30,14 @@ def _picker(label: str, titles: dict[str, str], default: str | None) -> Callable
 
 def method_options(state: UrlState, methods: Sequence[str], classes: Sequence[str], **resets: Any) -> dict[str, Any]:
     """Draw the controls that mean something to any of `methods`; return their values, with the seed."""
-    number = partial(st.number_input, min_value=0.0, max_value=100.0, value=None, step=0.5)
+    amount = partial(st.number_input, min_value=0.0, max_value=100.0, value=None, step=0.5)
     controls: dict[str, Callable[..., object]] = {
         "loss": _picker("Loss", LOSS_TITLES, None),
         "step_rule": _picker("Step rule", STEP_RULE_TITLES, "The method's default"),
         "restarts": partial(st.number_input, "Runs", 1, MAX_RESTARTS, help="Each further run starts at random."),
-        "confidence": partial(number, "Confidence κ", placeholder="0", help="The margin that a flip must have."),
-        "beta": partial(number, "Weight β of the ℓ1 penalty", placeholder="1"),
+        "confidence": partial(amount, "Confidence κ", placeholder="0", help="The margin that a flip must have."),
+        "beta": partial(amount, "Weight β of the ℓ1 penalty", placeholder="1"),
+        "unit": _picker("Count", UNITS, UNITS["value"]),
         "rule": _picker("Decision rule", EAD_RULES, EAD_RULES["l1"]),
     }
     bound = state.bind("target", **resets)

@@ -16,7 +16,7 @@ from fwcore.figures.exports import record_exports
 from fwcore.figures.paper_tables import Cell, laid_out
 from fwcore.names import METHODS, counted, format_eps
 from fwcore.paths import runs_folder
-from fwcore.ui import background, resources
+from fwcore.ui import background, resources, shell
 from fwcore.ui.jobs import Job, background_jobs
 from fwcore.ui.pictures import triptych
 
@@ -86,12 +86,9 @@ def _record_view(record: Record, origin: str) -> None:
 
     def shown(cell: Cell) -> str:
         ours = f"<mark>{cell.ours}</mark>" if cell.misses else cell.ours
-        return f"<td>{ours}{f'<small>{escape(cell.theirs)}</small>' * compared}</td>"
+        return ours + f"<small>{escape(cell.theirs)}</small>" * compared
 
-    head = "".join(f"<th>{title}</th>" for title in header)
-    rows = "".join(f"<tr><th>{title}</th>{''.join(map(shown, cells))}</tr>" for title, cells in body.items())
-    table = f'<table class="fw-table"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>'
-    st.html(f'<div class="fw-scroll">{table}</div>')
+    shell.table(header, ([title, *map(shown, cells)] for title, cells in body.items()))
     legend = "Accuracy after attack, in %. " * (record["name"] != "table3")
     st.caption(
         f"{legend}{'Ours first, the printed figure beside it in grey. ' * compared}{_NOTES.get(record['name'], '')}"

@@ -1,6 +1,6 @@
 """Navigation, styling and messages, the same on every page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
@@ -13,6 +13,9 @@ from fwcore.paths import APP_ROOT
 
 _PAGES = {
     "attack": ("Attack", "Attack one image and watch every step."),
+    "pixels": ("Pixels", "Find the fewest pixels that flip an image, and edit them."),
+    "compare": ("Compare", "Race methods, norms and step rules on one image."),
+    "learn": ("Learn", "The attacks, small enough to see."),
     "sweep": ("Sweep", "Accuracy against ε over a whole test set."),
     "defences": ("Defences", "Watch a defence look strong, see why, and break it."),
     "paper": ("Paper", "The Frank-Wolfe paper's tables, reproduced."),
@@ -58,6 +61,30 @@ def banner(tone: str, headline: str, detail: str, facts: dict[str, str] | None =
 
 def chart(figure: Any, key: str) -> None:
     st.plotly_chart(figure, key=key, config={"displayModeBar": False})
+
+
+def card(title: str, note: str, figure: Any) -> None:
+    with st.container(border=True, height="stretch", gap="xsmall"):
+        st.subheader(title, anchor=False)
+        st.caption(note)
+        chart(figure, title)
+
+
+def cards(charts: Mapping[str, tuple[str, Any]]) -> None:
+    """Two to a row."""
+    for place, (title, (note, figure)) in enumerate(charts.items()):
+        if place % 2 == 0:
+            columns = st.columns(2)
+        with columns[place % 2]:
+            card(title, note, figure)
+
+
+def table(header: Iterable[str], rows: Iterable[Sequence[object]], tall: bool = True) -> None:
+    """The cells are HTML."""
+    head = "".join(f"<th>{title}</th>" for title in header)
+    body = "".join(f"<tr><th>{first}</th>{''.join(f'<td>{cell}</td>' for cell in rest)}</tr>" for first, *rest in rows)
+    html = f'<table class="fw-table"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    st.html(f'<div class="fw-scroll{"" if tall else " fw-short"}">{html}</div>')
 
 
 def duration(seconds: float) -> str:

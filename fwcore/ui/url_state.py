@@ -31,6 +31,10 @@ def whole(lowest: int, highest: int, default: int | None) -> Field:
     return Field(default, lambda text: require(lowest <= int(text) <= highest, int(text)))
 
 
+def number(lowest: float, highest: float, default: float | None) -> Field:
+    return Field(default, lambda text: require(lowest <= float(text) <= highest, float(text)), "{:g}".format)
+
+
 def flag(default: bool) -> Field:
     return Field(default, lambda text: require(text in ("0", "1"), text == "1"), lambda value: str(int(value)))
 
@@ -77,11 +81,12 @@ class UrlState:
         if ignored:
             st.warning(f"The link's value for {' and '.join(ignored)} is not valid, so the default is used.")
 
-    def store(self) -> None:
+    def store(self, only: Collection[str] | None = None) -> None:
         url = {}
         for name, field in self._fields.items():
             st.session_state[f"{self._page}:{name}:kept"] = self[name]
-            if self[name] is not None and (self[name] != [] or field.default != []):
+            unsaid = self[name] is None or self[name] == [] == field.default
+            if not unsaid and (only is None or name in only):
                 url[name] = field.show(self[name])
         if url != st.query_params.to_dict():
             st.query_params.from_dict(url)

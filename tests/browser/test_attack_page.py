@@ -135,7 +135,7 @@ def test_a_slow_attack_updates_live_and_a_control_cancels_it(app, page):
 
 def test_a_hand_edited_link_falls_back_and_says_so(app, page):
     page.goto(f"{app}/?eps=nan&method=best&upload=AAAA")
-    expect(page.get_by_text("value for method and eps and upload is not valid")).to_be_visible()
+    expect(page.get_by_text("value for upload and method and eps is not valid")).to_be_visible()
     finished(page, "Frank-Wolfe · ℓ1")
 
 

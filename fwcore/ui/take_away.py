@@ -1,0 +1,30 @@
+"""Downloads, and the code that reproduces what is on screen."""
+
+from functools import partial
+
+import streamlit as st
+from torch import Tensor
+
+from fwcore.attacks.result import AttackResult
+from fwcore.data.image_files import png, to_bytes
+from fwcore.figures import takeaways
+from fwcore.figures.exports import Exports
+from fwcore.ui import background
+from fwcore.ui.image_controls import Source
+
+
+def take_away(model: str, source: Source, result: AttackResult, pixels: Tensor, prediction: int) -> None:
+    """`prediction` is the model's answer for the bytes `pixels`."""
+    before, after = (source.dataset.classes[index] for index in (int(result.clean_prediction), prediction))
+    with st.expander("Take it away: images, arrays, a figure, a GIF and the code"):
+        exports: Exports = {
+            "adversarial.png": partial(png, pixels),
+            takeaways.UPLOAD_NAME: partial(png, to_bytes(result.original[0])),
+            "arrays.npz": partial(takeaways.arrays, result),
+            "figure.pdf": partial(takeaways.attack_figure, result, pixels, before, after),
+            "attack.gif": partial(takeaways.animation, result),
+        }
+        background.download_buttons(exports, "take-away")
+        st.caption(f"Checked: the model calls adversarial.png “{after}”.")
+        st.code(takeaways.python_snippet(model, source.dataset_name, source.index, result), "python", wrap_lines=True)
+        st.code(takeaways.command_line(model, source.index, result), "bash", wrap_lines=True)
