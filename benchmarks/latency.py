@@ -23,7 +23,7 @@ _REDRAWN = """before => {
 
 
 def browser(device: torch.device) -> None:
-    """From a click on a thumbnail to the finished page: 20 FW steps on cifar10-resnet20."""
+    """On cifar10-resnet20: from a click on a thumbnail to 20 finished FW steps, and from a pixel edit to its answer."""
     command = [*_FWCORE, "app", "--device", device, "--port"]
     with tempfile.TemporaryDirectory() as folder, serving(command, Path(folder)) as address, chromium() as program:
         page = program.new_page(viewport={"width": 1440, "height": 900})
@@ -40,6 +40,17 @@ def browser(device: torch.device) -> None:
         print(f"  first page of a fresh server {timed(load)[0]:.1f} s, a later one {timed(load)[0]:.1f} s")
         waits = [timed(partial(click, index))[0] for index in range(2, 20)]
         print(f"  change of control: median {statistics.median(waits):.2f} s, slowest {max(waits):.2f} s")
+
+        page.goto(f"{address}/pixels?challenge=1&tool=paint")
+        page.get_by_text("with 0 values changed").wait_for()
+
+        def paint(place: int) -> None:
+            before = page.locator(".fw-banner strong").inner_text()
+            page.get_by_alt_text("Edited image").click(position={"x": 20 * place, "y": 100}, force=True)
+            page.wait_for_function("old => document.querySelector('.fw-banner strong').innerText !== old", arg=before)
+
+        waits = [timed(partial(paint, place))[0] for place in range(1, 13)]
+        print(f"  pixel edit: median {statistics.median(waits):.2f} s, slowest {max(waits):.2f} s")
 
 
 def commands(device: torch.device) -> None:

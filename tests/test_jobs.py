@@ -49,6 +49,16 @@ def test_a_long_job_cannot_starve_a_short_one():
     long.wanted_by("hog", 0)
 
 
+def test_a_long_live_job_cannot_starve_a_sweep(monkeypatch):
+    monkeypatch.setattr("fwcore.ui.jobs._LIVE_FOR", 0.1)
+    line = Line()
+    long = Pool(line, 1).submit(until_stopped, "hog")
+    wait_until(lambda: long.progress)
+    assert Pool(line, 1, background=True).submit(quick, "other").finished(within=15)
+    assert not long.finished()
+    long.wanted_by("hog", 0)
+
+
 def test_live_jobs_go_first_in_order_of_arrival_and_know_their_place():
     line, gate, served = Line(), threading.Event(), []
     live, background = Pool(line, 3), Pool(line, 1, background=True)

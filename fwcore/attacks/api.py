@@ -1,8 +1,8 @@
 """`fwcore.attack`."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from fwcore.attacks.trace import Recorder, Trace, atom_slots
 from fwcore.devices import DeviceLike, describe_device
 from fwcore.errors import InputError
 from fwcore.models.classifier import Classifier, prepare
+from fwcore.stopwatch import Stopwatch
 
 MAX_TRACE_VALUES = 1 << 29  # 2 GB of iterates
 
@@ -41,13 +42,13 @@ def attack(
 ) -> AttackResult:
     """Search for a perturbation of each image, within `eps`, that changes the model's answer.
 
-    cw, deepfool and ead search for the smallest one, so for them `eps` is an optional cap.
+    cw, deepfool, ead and pixels search for the smallest one, so for them `eps` is an optional cap.
 
     `model` maps [0, 1] images to logits. Without `labels` its own predictions are used. `on_step`
-    gets the trace so far after every step, and `heartbeat` is called without one; either cancels
+    gets the trace so far after every step, and `heartbeat` is called before every batch; either cancels
     the attack by raising. `options` are the other fields of `Settings`.
     """
-    started = time.perf_counter()
+    watch = Stopwatch()
     settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options)
     images = checked_images(images).clone(memory_format=torch.contiguous_format)
     trace_length = settings.runs * (settings.steps + 1) if trace or on_step else 0
@@ -64,17 +65,15 @@ def attack(
     parts, recorder = [], None
     for some, classes in zip(images.split(group), (labels if target is None else target).split(group), strict=True):
         objective = Objective(classifier, some, classes, settings, targeted=target is not None)
+        objective.before_batch = partial(watch.aside, heartbeat)
         clean = objective.clean(with_gradient=starts_from_clean_gradient(settings))
         search = Search(objective, clean, ~clean.met, with_gap=bool(trace_length))
         recorder = Recorder(objective, clean, trace_length) if trace_length else None
         for iterate in search.run(last="score" if classifier.random else "judge"):
             if recorder:
-                recorder.record(iterate, time.perf_counter() - started)
-            paused = time.perf_counter()
-            heartbeat()
-            if recorder and on_step:
-                on_step(recorder.trace())
-            started += time.perf_counter() - paused  # time in the caller's hooks is not the attack's
+                recorder.record(iterate, watch.seconds())
+                if on_step:
+                    watch.aside(on_step, recorder.trace())
         search.judge(search.wanted)
         best = search.best
         success = best.met & search.wanted
@@ -98,7 +97,7 @@ def attack(
         target=target,
         settings=replace(settings, eot=settings.draws(True) if classifier.random else None),
         device=describe_device(classifier.device),
-        seconds=time.perf_counter() - started,
+        seconds=watch.seconds(),
         defences=classifier.defences,
         trace=recorder.trace() if recorder else None,
         **joined,

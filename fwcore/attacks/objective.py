@@ -45,6 +45,7 @@ class Objective(PerImage):
         self.draws = settings.draws(classifier.random)
         self.tally = _Tally(torch.zeros_like(self.classes))
         self.places = torch.arange(len(self.classes), device=classifier.device)  # in the tally
+        self.before_batch: Callable[[], None] = lambda: None
         self.step = 0  # a random defence tosses new coins at each one
         self.coarse = False  # whether to steer in bfloat16
 
@@ -95,6 +96,7 @@ class Objective(PerImage):
             return logits.detach(), torch.stack(gradients, 1)
 
         def all_draws(rows: slice) -> tuple[Tensor, ...]:
+            self.before_batch()
             draws = [one_draw(rows, draw) for draw in range(self.draws)]
             return (
                 draws[0] if len(draws) == 1 else tuple(torch.stack(part).mean(0) for part in zip(*draws, strict=True))

@@ -13,7 +13,7 @@ from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, NORMS, STEP
 
 # Flags that go to Settings under the same name.
 OPTIONS: dict[str, dict[str, Any]] = {
-    "norm": {"choices": ALL_NORMS, "help": "default: l1, or l2 for cw and deepfool"},
+    "norm": {"choices": ALL_NORMS, "help": "default: l1; l2 for cw and deepfool; l0 for pixels"},
     "loss": {"choices": LOSS_TITLES},
     "seed": {"type": int},
     "restarts": {"type": int, "help": "runs for each image; all but the first start at random"},
@@ -81,7 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
     attack.add_argument("--label", help="the true class (default: the data set's, or the model's own answer)")
     attack.add_argument("--method", choices=METHODS, default="fw")
     attack.add_argument("--eps", type=parse_eps, help="in pixel units, such as 2 or 8/255 (default: suits the model)")
-    attack.add_argument("--steps", type=int, help="default: 20; 50 for deepfool; 200 for cw and ead")
+    attack.add_argument("--steps", type=int, help="default: 20; 50 for deepfool; 80 for pixels; 200 for cw and ead")
     attack.add_argument("--out", type=Path, help="folder for the images, arrays and trace")
 
     sweep = command("sweep", "measure accuracy against ε over a test set")

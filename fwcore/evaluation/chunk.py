@@ -1,6 +1,5 @@
 """Every cell of a sweep on one chunk of images, doing no work twice."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -17,6 +16,7 @@ from fwcore.evaluation.linear import worst_perturbation
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.geometry import FEASIBLE_SETS
 from fwcore.geometry.halfspace import sizes
+from fwcore.stopwatch import Stopwatch
 
 EXACT = "exact"  # the method name of a linear model's true answer
 
@@ -42,18 +42,19 @@ class _Outcome:
 
 class Chunk:
     def __init__(self, subject: Subject, plan: Plan, start: int, stop: int, tick: Callable[[float], None]) -> None:
-        """`tick` is told the fraction done after every step, and cancels by raising."""
+        """`tick` is told the fraction done before every batch, and cancels by raising."""
+        self._watch, self._fraction = Stopwatch(), 0.0
         self.subject, self.plan, self.start, self.tick = subject, plan, start, tick
         self.images, self.labels = subject.inputs(start, stop), subject.labels[start:stop]
         cells = list(plan.cells())
         self._steps_done = 0
         self._steps_in_all = plan.most_steps(subject.classifier.random)
-        started = time.perf_counter()
+        started = self._watch.seconds()
         # The gradient at δ = 0 is the same for every method and ε.
         sharers = [cell for cell in cells if starts_from_clean_gradient(cell)]
         self.clean = self._objective((sharers or cells)[0]).clean(with_gradient=bool(sharers))
         self.clean_prediction = self.clean.logits.argmax(1).cpu()
-        self._shared_seconds = (time.perf_counter() - started) / len(cells)
+        self._shared_seconds = (self._watch.seconds() - started) / len(cells)
         attackable = (self.clean_prediction == self.labels).to(self.images.device) & ~self.clean.met
         self.attacked = attackable | plan.independent
 
@@ -72,7 +73,9 @@ class Chunk:
         classes = self.labels
         if target is not None:
             classes = checked_classes("targets", target, len(self.labels), classifier.classes)
-        return Objective(classifier, self.images, classes, settings, targeted=target is not None)
+        objective = Objective(classifier, self.images, classes, settings, targeted=target is not None)
+        objective.before_batch = lambda: self._watch.aside(self.tick, self._fraction)
+        return objective
 
     def _climb(self, series: Series, step_counts: tuple[int, ...]) -> Iterator[pd.DataFrame]:
         smaller: dict[int, _Outcome] = {}
@@ -82,7 +85,7 @@ class Chunk:
             wanted = self.attacked
             if smaller:
                 wanted = wanted & ~torch.stack([outcome.met for outcome in smaller.values()]).all(0)
-            started = time.perf_counter()
+            started = self._watch.seconds()
             search = Search(self._objective(settings), self.clean, wanted)
             for steps in self._checkpoints(search, step_counts):
                 search.judge(wanted & (search.best.met | self.subject.classifier.random))
@@ -92,13 +95,13 @@ class Chunk:
                 outcome = outcome.after(smaller.get(steps))
                 if not self.plan.independent:
                     smaller[steps] = outcome
-                frames[steps].append(self._frame(series.method, steps, eps, outcome, time.perf_counter() - started))
+                frames[steps].append(self._frame(series.method, steps, eps, outcome, self._watch.seconds() - started))
             self._steps_done += settings.steps
         return chain(*frames.values())
 
     def _read_off(self, series: Series, steps: int) -> Iterator[pd.DataFrame]:
         """One minimum-norm run gives the whole curve. Its cost is booked to the smallest ε."""
-        started = time.perf_counter()
+        started = self._watch.seconds()
         search = Search(self._objective(series.settings(None, steps)), self.clean, self.attacked)
         list(self._checkpoints(search, (steps,)))
         search.judge(self.attacked & search.best.met)
@@ -111,15 +114,15 @@ class Chunk:
                 search.objective, eps, best.delta * within, best.logits.where(within, self.clean.logits), calls
             )
             smaller = outcome.after(smaller)
-            yield self._frame(series.method, steps, eps, smaller, time.perf_counter() - started)
-            started = time.perf_counter()
+            yield self._frame(series.method, steps, eps, smaller, self._watch.seconds() - started)
+            started = self._watch.seconds()
         self._steps_done += steps
 
     def _checkpoints(self, search: Search, step_counts: tuple[int, ...]) -> Iterator[int]:
         """Run the search, pausing at each of the step counts."""
         waiting = list(step_counts)
         for iterate in search.run():
-            self.tick((self._steps_done + min(iterate.step, step_counts[-1])) / self._steps_in_all)
+            self._fraction = (self._steps_done + min(iterate.step, step_counts[-1])) / self._steps_in_all
             if len(waiting) > 1 and iterate.step == waiting[0]:
                 yield waiting.pop(0)
         yield from waiting
@@ -127,7 +130,7 @@ class Chunk:
     def _exact(self, jacobian: Tensor) -> Iterator[pd.DataFrame]:
         smaller = None
         for eps in self.plan.eps:
-            started = time.perf_counter()
+            started = self._watch.seconds()
             settings = self.plan.series[-1].settings(eps, 1)
             objective = self._objective(settings)
             rows = (~(self.clean.met if smaller is None else smaller.met)).nonzero()[:, 0]
@@ -138,7 +141,7 @@ class Chunk:
                 delta[rows] = worst_perturbation(jacobian, logits[rows], left.classes, region)
                 logits[rows] = left.judge(delta[rows]).logits
             smaller = self._outcome(objective, eps, delta, logits, objective.classes * 0).after(smaller)
-            yield self._frame(EXACT, 0, eps, smaller, time.perf_counter() - started)
+            yield self._frame(EXACT, 0, eps, smaller, self._watch.seconds() - started)
 
     def _outcome(self, objective: Objective, eps: float, delta: Tensor, logits: Tensor, calls: Tensor) -> _Outcome:
         change = objective.images(delta).flatten(1) - objective.originals

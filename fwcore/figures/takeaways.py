@@ -44,7 +44,7 @@ def panels_figure(rows: Sequence[dict[str, Tensor]], file_type: str) -> bytes:
 
 
 def attack_figure(result: AttackResult, pixels: Tensor, before: str, after: str) -> bytes:
-    perturbation, factor = magnified(result.delta[0])
+    perturbation, factor = magnified(pixels / 255 - result.original[0])
     panels = {f"original: {before}": to_bytes(result.original[0]), f"adversarial: {after}": pixels}
     return panels_figure([panels | {f"perturbation ×{factor:.3g}": perturbation}], "pdf")
 

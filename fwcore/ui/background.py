@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import streamlit as st
 
+from fwcore.errors import InputError
 from fwcore.figures.exports import Exports
 from fwcore.ui import shell
 from fwcore.ui.jobs import BACKGROUND, Job, background_jobs
 
 _REFRESH = 1.5
+_starting = Lock()
 
 
 def _visitor() -> str | None:
@@ -24,13 +27,21 @@ def is_running(folder: Path) -> bool:
 
 
 def start(folder: Path, work: Callable[[Job[Any]], Any]) -> None:
-    if not is_running(folder):
-        visitor = _visitor()
-        if visitor and any(job.owner == visitor and not job.finished() for job in list(background_jobs.values())):
+    """For a button's callback, where an exception would reach the visitor as a crash."""
+    visitor = _visitor()
+    with _starting:
+        if is_running(folder):
+            return
+        if visitor and any(job.owner == visitor and not job.finished() for job in background_jobs.values()):
             st.toast("You already have a sweep running; wait for it or cancel it.")
             return
+        try:
+            job = BACKGROUND.submit(work, visitor)
+        except InputError as error:
+            st.toast(str(error))
+            return
         background_jobs.pop(str(folder), None)  # the newest is last
-        background_jobs[str(folder)] = BACKGROUND.submit(work, visitor)
+        background_jobs[str(folder)] = job
 
 
 def watch(folder: Path, show_results: Callable[[], None]) -> None:

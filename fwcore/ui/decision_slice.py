@@ -3,6 +3,7 @@
 import streamlit as st
 
 from fwcore.attacks.settings import Settings
+from fwcore.errors import InputError
 from fwcore.evaluation.budgets import default_eps
 from fwcore.evaluation.lessons import Slice, decision_slice
 from fwcore.figures.lesson_charts import slice_chart
@@ -18,6 +19,9 @@ from fwcore.ui.url_state import UrlState
 
 def _run(request: Request, job: Job[Slice]) -> Slice:
     result = run_attack(request, job).result
+    if not result.success:
+        cause = "The model already gets this image wrong" if result.clean_error else "This image withstands the attack"
+        raise InputError(f"{cause}, so there is no boundary to show; pick another.")
     return decision_slice(resources.classifier(request.pipeline.name), result, lambda: job.report(None))
 
 

@@ -18,6 +18,7 @@ from fwcore.errors import FwcoreError, InputError
 Outcome = TypeVar("Outcome")
 
 _TURN = 0.3  # seconds
+_LIVE_FOR = 5  # seconds of computing, after which a job is no longer quick, and waits with the sweeps
 
 
 class _Cancelled(Exception):
@@ -53,6 +54,8 @@ class Line:
     def leave(self, job: "Job[Any]") -> None:
         with self._changed:
             if self._serving is job:
+                job.seconds_served += time.monotonic() - self._since
+                job.background |= job.seconds_served > _LIVE_FOR
                 self._serving = None
                 self._changed.notify_all()
 
@@ -65,6 +68,7 @@ class Line:
 class Job(Generic[Outcome]):
     def __init__(self, line: Line, background: bool, owner: Hashable) -> None:
         self.line, self.background, self.owner = line, background, owner
+        self.seconds_served = 0.0
         self.progress: Any = None
         self.download: tuple[str, float] | None = None
         self.result: Outcome | None = None

@@ -74,7 +74,7 @@ def follow(
             finished(job.result)
         elif job.error:
             shell.problem(job.error)
-            if st.button("Try again"):
+            if st.button("Try again", key=f"again:{page}"):
                 del st.session_state["live_jobs"][page]
                 st.rerun()
 

@@ -44,7 +44,7 @@ def experiment_view(name: str) -> None:
     if key not in st.session_state:
         st.session_state[key] = default_images(name, resources.device_choice())
     images = st.session_state[key]
-    started = [Path(folder) for folder in background_jobs if Path(folder).parent == _reruns(name)]
+    started = [Path(folder) for folder in list(background_jobs) if Path(folder).parent == _reruns(name)]
     finished = sorted(_reruns(name).glob("*/record.json"), key=lambda path: path.stat().st_mtime)
     folder = started[-1] if started else finished[-1].parent if finished else _reruns(name) / "none"
 

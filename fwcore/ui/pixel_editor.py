@@ -136,7 +136,7 @@ def pixel_editor(model: str, source: Source, result: FewestPixels) -> None:
             )
         _table(classifier, result, pixels)
     if not state["challenge"]:
-        take_away(model, source, result, found, int(result.prediction))
+        take_away(model, source, result, pixels, int(answer))
     state.store()
 
 

@@ -76,7 +76,7 @@ def playground(state: UrlState) -> None:
         with column:
             st.subheader(title, anchor=False)
             shell.chart(playground_chart(world, steps, k, aim), f"playground:{title}")
-            st.latex(_formula(steps[k], k))
+            st.latex(_formula(steps[k], k, projected=method == "bim"))
             if method != "bim":
                 gap = float(steps[k].gradient @ (steps[k].aim - steps[k].point))
                 what = STEP_KINDS[StepKind(steps[k].kind)] if steps[k].kind else "it has stopped"
@@ -87,10 +87,10 @@ def _pair(point: Tensor) -> str:
     return "({:.3f},\\ {:.3f})".format(*point.tolist())
 
 
-def _formula(step: Step, k: int) -> str:
+def _formula(step: Step, k: int, projected: bool) -> str:
     x, following, size = f"x_{{{k}}}", f"x_{{{k + 1}}}", f"{step.size:.3f}"
     lines = [rf"{x} &= {_pair(step.point)} \quad g = {_pair(step.gradient)}"]
-    if step.kind == StepKind.PROJECTED:
+    if projected:
         lines.append(rf"z &= {x} + {size} \cdot \mathrm{{steepest}}(g) = {_pair(step.aim)}")
         lines.append(rf"{following} &= \mathrm{{project}}(z) = {_pair(step.following)}")
     else:

@@ -69,6 +69,9 @@ def race_controls() -> Race:
             settings = Settings.of(method, norm, state["steps"], eps=eps, step_rule=rule, loss="margin")
             parts = (info.short, ALL_NORMS[norm] * (len(state["norms"]) > 1), rule and STEP_RULE_TITLES[rule])
             runs[", ".join(filter(None, parts))] = Request(Pipeline.parse(state["model"]), source, None, settings)
+    for info in (METHODS[method] for method in state["methods"]):
+        if not set(info.norms) & set(state["norms"]):
+            st.info(f"{info.short} is left out: it works in {' or '.join(ALL_NORMS[norm] for norm in info.norms)}.")
     if len(runs) > MOST_RUNS:
         st.info(f"That makes {len(runs)} runs; the first {MOST_RUNS} are shown.")
     return tuple(runs.items())[:MOST_RUNS]
@@ -79,6 +82,9 @@ def run_race(race: Race, job: Job[dict[str, Finished]]) -> dict[str, Finished]:
 
 
 def race_view(race: Race, runs: dict[str, Finished]) -> None:
+    if next(iter(runs.values())).result.clean_error:
+        shell.banner("not-attacked", "Nothing to flip: the model already gets this image wrong", "Pick another one.")
+        return
     classes, figures = race[0][1].dataset.classes, ""
     for name, run in runs.items():
         result = run.result

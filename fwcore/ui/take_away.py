@@ -25,6 +25,6 @@ def take_away(model: str, source: Source, result: AttackResult, pixels: Tensor, 
             "attack.gif": partial(takeaways.animation, result),
         }
         background.download_buttons(exports, "take-away")
-        st.caption(f"Checked: the model calls adversarial.png “{after}”.")
+        st.caption(f"Checked: the model calls adversarial.png “{after}”. The code runs the search again.")
         st.code(takeaways.python_snippet(model, source.dataset_name, source.index, result), "python", wrap_lines=True)
         st.code(takeaways.command_line(model, source.index, result), "bash", wrap_lines=True)

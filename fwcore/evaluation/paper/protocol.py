@@ -73,6 +73,6 @@ EXPERIMENTS = {
     for experiment in (
         *_family(Experiment("table4", "mnist-logreg", (0.01, 0.05, 0.1, 0.5), (1, 3), 10_000), 10_000),
         *_family(Experiment("table5", "cifar10-resnet56", _CIFAR_EPS, (1, 5, 10), 10_000), 200),
-        *_family(Experiment("table6", "cifar10-vit", _CIFAR_EPS, (1, 5, 10), 10), 3),
+        *_family(Experiment("table6", "cifar10-vit", _CIFAR_EPS, (1, 5, 10), 10), 2),
     )
 }
