@@ -61,7 +61,7 @@ def test_table_4_is_compared_by_drops_and_its_misses_are_the_documented_ones():
 
 def test_conclusions_follow_the_figures():
     records = [recorded(f"table4{suffix}") for suffix in ("", "-defaults", "-l2", "-linf")]
-    assert next(conclusions(*records))[1].startswith("Only against a weak PGD.")
+    assert next(conclusions(*records))[1].startswith("The large lead needs a weak PGD.")
     assert next(conclusions(records[0], records[0], *records[2:]))[1].startswith("Holds.")
 
 

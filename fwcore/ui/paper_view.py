@@ -20,13 +20,14 @@ from fwcore.ui import background, resources, shell
 from fwcore.ui.jobs import Job, background_jobs
 from fwcore.ui.pictures import triptych
 
+_ENOUGH_IMAGES = 100
 _NOTES = {
     "table4": "The paper's weights are not published, so compare drops from clean accuracy. Its model is more "
     "sensitive than ours to every attack, as its FGSM row shows; a marked cell's drop differs by over 0.7 points.",
     "table5": "ε is in normalised units and nothing is clipped. A marked cell is further from the paper than "
     "0.15 points for FW and FWm, 0.3 for AFW or 0.6 for FGSM.",
-    "table6": "This attacks the 224×224 input, and our ViT's head is not the paper's. On a few images only FGSM's row "
-    "tells anything. † The paper's row repeats Table 5's figure for figure, and is a misprint.",
+    "table6": "This attacks the 224×224 input, and our ViT's head is not the paper's. A few images give rough figures. "
+    "† The paper's row repeats Table 5's figure for figure, and is a misprint.",
 }
 
 
@@ -34,6 +35,9 @@ def conclusions_view(table: str) -> None:
     records = [recorded(table + suffix) for suffix in ("", "-defaults", "-l2", "-linf")]
     with st.container(border=True):
         st.subheader("Which conclusions hold?", anchor=False)
+        if min(record["images"] for record in filter(None, records)) < _ENOUGH_IMAGES:
+            st.markdown("Too few images are recorded for this model to tell. See Tables 4 and 5, or rerun on a GPU.")
+            return
         st.markdown("\n".join(f"- **“{claim}”** {answer}" for claim, answer in conclusions(*filter(None, records))))
 
 

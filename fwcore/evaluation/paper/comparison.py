@@ -52,7 +52,7 @@ def conclusions(paper: Record, defaults: Record, l2: Record, linf: Record) -> It
     if _ahead(defaults, fw, pgd):
         verdict = "Holds."
     else:
-        verdict = "Only against a weak PGD." if _ahead(paper, accuracy["fw"], accuracy["pgd"]) else "Not seen here."
+        verdict = "The large lead needs a weak PGD." if _ahead(paper, accuracy["fw"], accuracy["pgd"]) else "Not seen here."
     yield (
         "Frank-Wolfe beats PGD on ℓ1.",
         f"{verdict} With {where}, FW leaves {accuracy['fw']:.2%} "
@@ -74,7 +74,7 @@ def conclusions(paper: Record, defaults: Record, l2: Record, linf: Record) -> It
     yield (
         "AFW does not batch, and PGD is slow.",
         f"{'Holds' if min(afw_cost, pgd_cost) > 10 else 'Does not hold'}. "
-        f"In batches AFW takes {afw_cost:.1f}× FW's time and PGD {pgd_cost:.1f}×, where the paper has 100× or more.",
+        f"In batches AFW takes {afw_cost:.1f}× FW's time and PGD {pgd_cost:.1f}×, against 100× or more in Table 5.",
     )
     dense = [_hardest_cells(record).accuracy["fw"] for record in (l2, linf)]
     stronger = [left < accuracy["fw"] for left in dense]
