@@ -44,15 +44,11 @@ def pgd(device: torch.device) -> None:
         for name, attack in peers.LINF_PGD.items()
     }
     ours = partial(fwcore.attack, model, images, labels, method="pgd", norm="linf", eps=eps, steps=steps, device=device)
-    # The peers go first: fwcore tunes the process's allocator, which their own users do not get.
-    results = race(rivals, 2) | race({"fwcore": lambda: ours().adversarial}, 2)
+    results = race({**rivals, "fwcore": lambda: ours().adversarial}, 3)
     for name, (seconds, adversarial) in results.items():
         left = peers.accuracy(model, adversarial, labels)
         print(f"  {name:<32}{1000 * seconds / len(images):8.2f} ms an image, accuracy left {left:.1%}")
-    fastest = min(rivals, key=lambda name: results[name][0])
-    print(f"  {results[fastest][0] / results['fwcore'][0]:.2f}× the fastest peer")
-    helped, _ = race({fastest: rivals[fastest]}, 2)[fastest]
-    print(f"  {helped / results['fwcore'][0]:.2f}× that peer once it has our allocator setting too")
+    print(f"  {min(results[name][0] for name in rivals) / results['fwcore'][0]:.2f}× the fastest peer")
 
 
 def active_set(device: torch.device) -> None:

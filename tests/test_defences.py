@@ -52,7 +52,7 @@ def test_bpda_and_eot_work_with_every_attack(logreg, digits, method, defences):
     naive, adaptive = (fwcore.attack(model, images, labels, adaptive=flag, **options) for flag in (False, True))
     assert naive.accuracy == 1
     assert adaptive.accuracy <= 1 / 8
-    route = "BPDA (identity on the way back)" + " and EOT over 8 draws" * (len(defences) == 2)
+    route = "BPDA (a smooth likeness on the way back)" + " and EOT over 8 draws" * (len(defences) == 2)
     assert route in threat_model_of(adaptive)
     assert "naive" in threat_model_of(naive)
 

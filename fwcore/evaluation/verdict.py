@@ -97,7 +97,7 @@ def threat_model_of(result: AttackResult) -> str:
 def _gradient_route(settings: Settings, defences: Sequence[str]) -> str:
     if not settings.adaptive:
         return "naive: plain autograd through the defence, one draw"
-    routes = ["BPDA (identity on the way back)"] * (not all(map(is_random, defences)))
+    routes = ["BPDA (a smooth likeness on the way back)"] * (not all(map(is_random, defences)))
     if settings.eot or any(map(is_random, defences)):
         routes.append(f"EOT over {counted(settings.draws(True), 'draw')}")
     return f"adaptive: {' and '.join(routes)}" if routes else "exact gradients"

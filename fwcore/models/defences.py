@@ -24,11 +24,15 @@ class Defence(nn.Module):
 
 
 class Shattering(Defence):
-    """A step whose gradient is zero. BPDA passes the gradient on as if the step were the identity."""
+    """A step whose gradient is zero. BPDA gives it the gradient of a smooth likeness."""
 
     def forward(self, images: Tensor) -> Tensor:
         transformed = self.transform(images.detach().clamp(0, 1))
-        return transformed + (images - images.detach()) if uses_bpda() else transformed
+        return transformed + self.likeness(images - images.detach()) if uses_bpda() else transformed
+
+    def likeness(self, change: Tensor) -> Tensor:
+        """Linear, so that it leaves the forward pass alone."""
+        return change
 
     def transform(self, images: Tensor) -> Tensor:
         raise NotImplementedError
@@ -41,6 +45,16 @@ class BitDepth(Shattering):
 
 
 class Jpeg(Shattering):
+    def likeness(self, change: Tensor) -> Tensor:
+        """JPEG drops fine detail and halves the colour resolution. The identity would waste budget on both."""
+        channels = change.shape[1]
+        if channels == 3:
+            brightness = (change * change.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1)).sum(1, keepdim=True)
+            colour = F.avg_pool2d(change - brightness, 2, ceil_mode=True)
+            change = brightness + F.interpolate(colour, change.shape[2:], mode="bilinear")
+        blur = change.new_tensor([1, 6, 1]) / 8
+        return F.conv2d(change, blur.outer(blur).expand(channels, 1, 3, 3), padding=1, groups=channels)
+
     def transform(self, images: Tensor) -> Tensor:
         if images.shape[1] not in (1, 3):
             raise InputError(f"JPEG needs one or three channels, not {images.shape[1]}.")

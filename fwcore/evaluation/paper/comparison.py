@@ -52,7 +52,9 @@ def conclusions(paper: Record, defaults: Record, l2: Record, linf: Record) -> It
     if _ahead(defaults, fw, pgd):
         verdict = "Holds."
     else:
-        verdict = "The large lead needs a weak PGD." if _ahead(paper, accuracy["fw"], accuracy["pgd"]) else "Not seen here."
+        verdict = (
+            "The large lead needs a weak PGD." if _ahead(paper, accuracy["fw"], accuracy["pgd"]) else "Not seen here."
+        )
     yield (
         "Frank-Wolfe beats PGD on ℓ1.",
         f"{verdict} With {where}, FW leaves {accuracy['fw']:.2%} "
