@@ -36,7 +36,7 @@ _LADDERS = {
 }
 # The image to start on: easy to recognise, and few pixels flip it.
 SHOWCASE_INDEX = {"cifar10": 16, "mnist": 0}
-# Each flips at least half of the test images with 20 Frank-Wolfe steps.
+# Large enough for 20 Frank-Wolfe steps to flip the showcase image.
 _DEFAULTS = {
     "cifar10": {"l1": 2.0, "l2": 0.5, "linf": 4 / 255},
     "mnist": {"l1": 16.0, "l2": 2.5, "linf": 0.2},

@@ -38,7 +38,7 @@ def conclusions_view(table: str) -> None:
         if min(record["images"] for record in filter(None, records)) < _ENOUGH_IMAGES:
             st.markdown("Too few images are recorded for this model to tell. See Tables 4 and 5, or rerun on a GPU.")
             return
-        st.markdown("\n".join(f"- **“{claim}”** {answer}" for claim, answer in conclusions(*filter(None, records))))
+        st.markdown("\n".join(f"- **{claim}** {answer}" for claim, answer in conclusions(*filter(None, records))))
 
 
 def experiment_view(name: str) -> None:
