@@ -83,11 +83,11 @@ def python_snippet(model: str, dataset: str, index: int | None, result: AttackRe
     )
     source = f"images, labels = fwcore.load_dataset({dataset!r}, limit=1, start={index})"
     if index is None:
-        mode = "GRAY" if result.original.shape[1] == 1 else "RGB"
-        source = f"images, labels = decode_image({UPLOAD_NAME!r}, {mode!r})[None] / 255, None"
+        source = f"images, labels = pil_to_tensor(Image.open({UPLOAD_NAME!r}))[None] / 255, None"
     return "\n".join(
         [
-            "import fwcore" + "\nfrom torchvision.io import decode_image" * (index is None),
+            "import fwcore"
+            + "\nfrom PIL import Image\nfrom torchvision.transforms.functional import pil_to_tensor" * (index is None),
             "",
             f"model = fwcore.load_model({model!r})",
             source,

@@ -10,8 +10,13 @@ from benchmarks.harness import serving
 
 
 def click_pixel(page, row, column):
-    image = page.get_by_alt_text("Edited image")
-    box = image.bounding_box()
+    # Measured in one call, once the image has loaded: a rerun may replace the element at any moment.
+    box = page.wait_for_function(
+        """() => {
+            const box = document.querySelector('img[alt="Edited image"]')?.getBoundingClientRect();
+            return box?.height > 100 && box.toJSON();
+        }"""
+    ).json_value()
     page.mouse.click(box["x"] + (column + 0.5) * box["width"] / 32, box["y"] + (row + 0.5) * box["height"] / 32)
 
 
