@@ -9,7 +9,7 @@ from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.minimum_norm import MinimumNormMethod
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.settings import Settings
-from fwcore.geometry.feasible_set import TINY
+from fwcore.geometry.feasible_set import TINY, room_along
 from fwcore.geometry.halfspace import shrink, sizes
 from fwcore.per_image import dot
 
@@ -117,7 +117,7 @@ class CarliniWagnerL2(PenaltyMethod):
     def balancing_constant(self, delta: Tensor, gradient: Tensor) -> Tensor:
         """The c at which the margin pulls as hard as the norm."""
         sign, beta = gradient.sign(), self.settings.beta
-        movable = gradient * torch.maximum((self.upper - delta) * sign, (self.lower - delta) * sign).sign()
+        movable = gradient * room_along(sign, self.lower - delta, self.upper - delta).sign()
         norm = "linf" if beta else "l2"
         return (2 * sizes(delta, norm) + (beta or 0)) / sizes(movable, norm).clamp_min(1e-25)
 

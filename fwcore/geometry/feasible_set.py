@@ -18,6 +18,11 @@ def rescaled(vectors: Tensor) -> Tensor:
     return vectors / vectors.abs().amax(1, keepdim=True).clamp_min(TINY)
 
 
+def room_along(sign: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    """How far each value may move from 0 in the direction of its `sign`, within the bounds."""
+    return torch.maximum(upper * sign, lower * sign)
+
+
 class FeasibleSet(PerImage, ABC):
     """The perturbations δ with ‖δ‖ ≤ eps and lower ≤ δ ≤ upper."""
 
@@ -52,5 +57,4 @@ class FeasibleSet(PerImage, ABC):
 
     def room(self, direction: Tensor) -> Tensor:
         """How far each value may move from 0 in the sign of `direction`."""
-        sign = direction.sign()
-        return torch.maximum(self.upper * sign, self.lower * sign)
+        return room_along(direction.sign(), self.lower, self.upper)

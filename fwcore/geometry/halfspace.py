@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY
+from fwcore.geometry.feasible_set import TINY, room_along
 from fwcore.per_image import dot
 
 
@@ -11,7 +11,7 @@ def shortest_step(normal: Tensor, gain: Tensor, lower: Tensor, upper: Tensor, no
     """The δ of least norm with ⟨normal, δ⟩ ≥ gain and lower ≤ δ ≤ upper; where there is none, the nearest miss."""
     scale = normal.abs().amax(1, keepdim=True).clamp_min(TINY)
     sign, worth, gain = normal.sign(), normal.abs() / scale, gain[:, None].clamp_min(0) / scale
-    room = torch.maximum(upper * sign, lower * sign).clamp_min(0)
+    room = room_along(sign, lower, upper).clamp_min(0)
     if norm == "l1":
         return sign * _greedy(worth, gain, room)
     return sign * _stretched(worth if norm == "l2" else worth.sign(), worth, gain, room)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY, FeasibleSet
+from fwcore.geometry.feasible_set import TINY, FeasibleSet, room_along
 
 _BISECTIONS = 22
 
@@ -52,7 +52,7 @@ class L1Set(FeasibleSet):
     def steepest(self, gradient: Tensor, delta: Tensor, share: float) -> Tensor:
         # One value a step is too slow and all of them too thin: move the best few that have room.
         sign = gradient.sign()
-        movable = torch.maximum((self.upper - delta) * sign, (self.lower - delta) * sign) > 0
+        movable = room_along(sign, self.lower - delta, self.upper - delta) > 0
         worth, order = (gradient.abs() * movable).topk(math.ceil(share * gradient.shape[1]), sorted=False)
         signs = sign.gather(1, order) * worth.sign()
         return torch.zeros_like(gradient).scatter_(1, order, signs / signs.abs().sum(1, keepdim=True).clamp_min(1))
