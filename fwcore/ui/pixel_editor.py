@@ -142,7 +142,7 @@ def pixel_editor(model: str, source: Source, result: FewestPixels) -> None:
 
 def _table(classifier: Classifier, result: FewestPixels, pixels: Tensor) -> None:
     channels = ("red", "green", "blue") if len(pixels) == 3 else ("grey",)
-    header = ("Row", "Column", "Channel", "Before", "After", "Step", "Margin lost if undone")
+    header = ("Row", "Col.", "Channel", "Before", "After", "Step", "Worth")
     rows = [
         (
             *(row["row"], row["column"], channels[row["channel"]], row["before"], row["after"]),
@@ -153,6 +153,6 @@ def _table(classifier: Classifier, result: FewestPixels, pixels: Tensor) -> None
     ]
     if rows:
         shell.table(header, rows, tall=False)
-        st.caption("The margin is the wrong answer's lead, in logits. Undo a needed value and the flip is gone.")
+        st.caption("Worth is the wrong answer's lead, in logits, lost by undoing it. A needed value holds the flip.")
     else:
         st.caption("Nothing is changed. Choose Paint and click the image.")
