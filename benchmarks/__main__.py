@@ -10,16 +10,17 @@ import torch
 from fwcore.devices import describe_hardware, resolve_device
 
 HOMES = {
-    "pgd": "attacks",
+    "strength": "strength",
+    "ablation": "strength",
+    "speed": "speed",
+    "breadth": "breadth",
     "active_set": "attacks",
     "l1_strength": "attacks",
     "minimum_norm": "minimum_norm",
     "fewest_pixels": "minimum_norm",
     "classroom": "classroom",
     "defences": "defences",
-    "robust_models": "defences",
     "mnist_sweep": "sweeps",
-    "pgd_sweep": "sweeps",
     "sweep_memory": "sweeps",
     "browser": "latency",
     "commands": "latency",

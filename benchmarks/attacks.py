@@ -18,39 +18,6 @@ def resnet56(device: torch.device, count: int) -> tuple[nn.Module, Tensor, Tenso
     return model, images[right][:count], labels[right][:count]
 
 
-def peer_pgd(
-    pgd: peers.Pgd, model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int, size: int
-) -> Tensor:
-    return peers.in_batches(lambda x, y: pgd(model, x, y, eps, 2.5 * eps / steps, steps), images, labels, size)
-
-
-def best_batch_sizes(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, int]:
-    sizes = (16, 32, 64, 128) if images.is_cpu else (128, 256, 512, 1024, 2048)
-    best = {}
-    for name, pgd in peers.LINF_PGD.items():
-        run = partial(peer_pgd, pgd, model, images[: sizes[-1]], labels[: sizes[-1]], 0.01, 2)
-        times = race({str(size): partial(run, size) for size in sizes}, 2)
-        best[name] = int(min(times, key=lambda size: times[size][0]))
-    return best
-
-
-def pgd(device: torch.device) -> None:
-    """ℓ∞ PGD-20 at 1/255, float32, no early stop. Our time includes tuning the model and judging the result."""
-    model, images, labels = resnet56(device, 128 if device.type == "cpu" else 4096)
-    eps, steps = 1 / 255, 20
-    sizes = best_batch_sizes(model, images, labels)
-    rivals = {
-        f"{name}, batch {sizes[name]}": partial(peer_pgd, attack, model, images, labels, eps, steps, sizes[name])
-        for name, attack in peers.LINF_PGD.items()
-    }
-    ours = partial(fwcore.attack, model, images, labels, method="pgd", norm="linf", eps=eps, steps=steps, device=device)
-    results = race({**rivals, "fwcore": lambda: ours().adversarial}, 3)
-    for name, (seconds, adversarial) in results.items():
-        left = peers.accuracy(model, adversarial, labels)
-        print(f"  {name:<32}{1000 * seconds / len(images):8.2f} ms an image, accuracy left {left:.1%}")
-    print(f"  {min(results[name][0] for name in rivals) / results['fwcore'][0]:.2f}× the fastest peer")
-
-
 def active_set(device: torch.device) -> None:
     """AFW and PFW against FW: ℓ1 at 2, 20 steps."""
     model, images, labels = resnet56(device, 64 if device.type == "cpu" else 4096)

@@ -44,8 +44,9 @@ def sparse_l1_descent(model: nn.Module, images: Tensor, labels: Tensor, eps: flo
     return torch.as_tensor(attack(foolbox_model(model, images), images, labels, epsilons=eps)[1])
 
 
-def apgd_linf(model: nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
-    attack = APGDAttack(model, n_iter=100, norm="Linf", eps=eps, seed=0, device=images.device)
+def apgd(model: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor, norm: str, eps: float) -> Tensor:
+    """100 steps on cross-entropy, with multi-radius on ℓ1."""
+    attack = APGDAttack(model, 100, norm.capitalize(), eps=eps, device=images.device, use_largereps=norm == "l1")
     return torch.as_tensor(attack.perturb(images, labels))
 
 

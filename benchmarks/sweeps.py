@@ -8,9 +8,7 @@ from functools import partial
 import torch
 
 import fwcore
-from benchmarks import peers
-from benchmarks.attacks import best_batch_sizes, peer_pgd
-from benchmarks.timing import race, timed
+from benchmarks.timing import timed
 
 _MNIST_EPS = {
     "l1": [0.5, 1, 2, 3, 4, 6, 8, 12],
@@ -51,23 +49,3 @@ def sweep_memory(device: torch.device) -> None:
             peaks.append(float(subprocess.check_output([sys.executable, "-c", _MEMORY_PROBE, str(count), folder])))
         print(f"  {count:>6,} images {peaks[-1]:6.0f} MB")
     print(f"  ratio {peaks[1] / peaks[0]:.2f}")
-
-
-def pgd_sweep(device: torch.device) -> None:
-    """Robust accuracy of ResNet-56 under ℓ∞ PGD-10 at 0.5, 1, 2 and 4 /255."""
-    model = fwcore.load_model("cifar10-resnet56").to(device)
-    images, labels = (part.to(device) for part in fwcore.load_dataset("cifar10", 128 if device.type == "cpu" else None))
-    budgets, sizes = [level / 255 for level in (0.5, 1, 2, 4)], best_batch_sizes(model, images, labels)
-
-    def peer(name: str) -> list[float]:
-        attacked = (peer_pgd(peers.LINF_PGD[name], model, images, labels, eps, 10, sizes[name]) for eps in budgets)
-        return [peers.accuracy(model, adversarial, labels) for adversarial in attacked]
-
-    def ours() -> list[float]:
-        result = fwcore.sweep(model, images, labels, methods="pgd", norm="linf", eps=budgets, steps=10, device=device)
-        return list(result.table().accuracy)
-
-    results = race({**{name: partial(peer, name) for name in sizes}, "fwcore": ours}, 1)
-    for name, (seconds, accuracies) in results.items():
-        print(f"  {name:<22}{seconds:6.1f} s, accuracy left {', '.join(map('{:.1%}'.format, accuracies))}")
-    print(f"  {min(results[name][0] for name in sizes) / results['fwcore'][0]:.2f}× the fastest peer")

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fwcore.attacks.result import AttackResult as AttackResult
     from fwcore.attacks.search import StopReason as StopReason
     from fwcore.data.datasets import load_dataset as load_dataset
+    from fwcore.data.image_files import load_image as load_image
     from fwcore.errors import FwcoreError as FwcoreError
     from fwcore.evaluation.checklist import diagnose as diagnose
     from fwcore.evaluation.pixels import fewest_pixels as fewest_pixels
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
     from fwcore.models.classifier import prepare as prepare
     from fwcore.models.defences import Ensemble as Ensemble
     from fwcore.models.defences import defend as defend
-    from fwcore.models.pipelines import load_model as load_model
+    from fwcore.models.own import load_model as load_model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use: torch takes seconds to load, and `fwcore --help` needs none of it.
 _HOMES = {
@@ -35,7 +36,8 @@ _HOMES = {
     "diagnose": "evaluation.checklist",
     "fewest_pixels": "evaluation.pixels",
     "load_dataset": "data.datasets",
-    "load_model": "models.pipelines",
+    "load_image": "data.image_files",
+    "load_model": "models.own",
     "load_sweep": "evaluation.results",
     "prepare": "models.classifier",
     "round_to_8bit": "attacks.eight_bit",

@@ -8,6 +8,7 @@ NORMS = {"l1": "ℓ1", "l2": "ℓ2", "linf": "ℓ∞"}
 ALL_NORMS = {"l0": "ℓ0", **NORMS}  # ℓ0 counts changed values
 EAD_RULES = {"l1": "Least ℓ1 norm", "en": "Least elastic-net distance"}
 UNITS = {"value": "Values", "pixel": "Whole pixels"}
+PRECISIONS = ("float32", "bfloat16")
 LOSS_TITLES = {"ce": "Cross-entropy", "margin": "Margin"}
 STEP_RULE_TITLES = {"classic": "2/(k+2)", "constant": "Constant", "sqrt": "1/√k", "adaptive": "Adaptive"}
 
@@ -22,6 +23,11 @@ class MethodInfo:
     minimises_norm: bool = False
     norms: tuple[str, ...] = tuple(NORMS)  # the first is the default
     steps: int = 20
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it always starts from the image and climbs the margin."""
+        return "loss" not in self.options
 
 
 _BOUNDED = ("loss", "random_start", "restarts", "keep", "loss_tolerance")
@@ -54,6 +60,13 @@ METHODS = {
         "Moves weight straight from the worst earlier choice to the best new one.",
         _FW,
         True,
+    ),
+    "auto": MethodInfo(
+        "Auto",
+        "Auto",
+        "The strongest here, with nothing to tune: it adapts its steps, radius and rival class to each image.",
+        (),
+        steps=50,
     ),
     "fgsm": MethodInfo(
         "Fast gradient (FGSM)", "FGSM", "Spends the whole budget in one step, on one gradient.", _BOUNDED

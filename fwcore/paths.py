@@ -14,9 +14,13 @@ APP_ROOT = _PACKAGE / "_app" if (_PACKAGE / "_app").is_dir() else _PACKAGE.paren
 ASSETS = APP_ROOT / "assets"
 
 
+def cache_folder() -> Path:
+    return user_cache_path("fwcore")
+
+
 def data_folder() -> Path:
     """The folder where downloads are kept and looked for first."""
-    return Path(os.environ.get("FWCORE_DATA") or user_cache_path("fwcore")).expanduser().resolve()
+    return Path(os.environ.get("FWCORE_DATA") or cache_folder()).expanduser().resolve()
 
 
 def runs_folder() -> Path:

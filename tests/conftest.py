@@ -2,6 +2,8 @@ import pytest
 from hypothesis import settings
 
 import fwcore
+from fwcore.models.catalogue import MODELS
+from fwcore.paths import data_folder
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -20,3 +22,20 @@ def cnn():
 @pytest.fixture(scope="session")
 def digits():
     return fwcore.load_dataset("mnist", 200)
+
+
+@pytest.fixture(scope="session")
+def imagenet_folder(tmp_path_factory):
+    """A data folder that holds timm's ResNet-18."""
+    folder, download = data_folder(), MODELS["timm:resnet18.a1_in1k"].download
+    if not download.path.exists():
+        folder = tmp_path_factory.mktemp("imagenet")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("FWCORE_DATA", str(folder))
+            download.fetch()
+    return folder
+
+
+@pytest.fixture
+def imagenet_data(imagenet_folder, monkeypatch):
+    monkeypatch.setenv("FWCORE_DATA", str(imagenet_folder))

@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,8 @@ def test_attack_does_not_replace_other_files(tmp_path):
         ("sweep --eps 1 --momentum 0.5", "applies to none"),
         ("reproduce table9", "Unknown experiment"),
         ("train --model cifar10-resnet56", "no recipe"),
+        ("attack --label 10", "classes 0 to 9"),
+        ("sweep --model timm:resnet18.a1_in1k --eps 1", "name yours with --data"),
         ("fetch imagenet", "Unknown name"),
     ],
 )
@@ -70,6 +73,12 @@ def test_a_mistake_gets_one_line(command, message, capsys):
     assert main(command.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_port_in_use_gets_one_line(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["app", "--port", str(port := taken.getsockname()[1])]) == 2
+    assert capsys.readouterr().err.startswith(f"fwcore: Port {port} is in use")
 
 
 def test_models_and_fetch(capsys):

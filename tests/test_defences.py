@@ -50,7 +50,7 @@ def test_bpda_and_eot_work_with_every_attack(logreg, digits, method, defences):
     options = {"method": method, "steps": 30, "random_start": False}
     options |= {"confidence": 2} if METHODS[method].minimises_norm else {"norm": "linf", "eps": 0.2}
     naive, adaptive = (fwcore.attack(model, images, labels, adaptive=flag, **options) for flag in (False, True))
-    assert naive.accuracy == 1
+    assert naive.accuracy == 1 or method == "auto"  # which tries random points where there is no gradient
     assert adaptive.accuracy <= 1 / 8
     route = "BPDA (a smooth likeness on the way back)" + " and EOT over 8 draws" * (len(defences) == 2)
     assert route in threat_model_of(adaptive)
@@ -207,7 +207,7 @@ def test_adversarial_training_with_any_attack_makes_a_model_more_robust(attack, 
 )
 def test_the_robust_models_withstand_apgd(name, eps, count, least):
     model, (images, labels) = fwcore.load_model(name), fwcore.load_dataset(name.split("-")[0], count)
-    assert peers.accuracy(model, peers.apgd_linf(model, images, labels, eps), labels) >= least
+    assert peers.accuracy(model, peers.apgd(model, images, labels, "linf", eps), labels) >= least
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -6,6 +6,7 @@ from toys import BOUNDED_METHODS, MNIST_EPS, ORDERS
 
 import fwcore
 from fwcore.devices import resolve_device
+from fwcore.models.catalogue import MODELS
 from fwcore.models.training import train
 
 pytestmark = pytest.mark.skipif(resolve_device().type == "cpu", reason="no GPU")
@@ -52,5 +53,12 @@ def test_sweeps_agree_with_the_cpu(logreg, digits):
         assert on_gpu == pytest.approx(on_cpu, abs=0.011)
 
 
+def test_bfloat16_keeps_the_strength():
+    model, data = fwcore.load_model("cifar10-resnet56"), fwcore.load_dataset("cifar10", 1000)
+    options = {"method": "pgd", "norm": "linf", "eps": 1 / 255}
+    coarse, exact = (fwcore.attack(model, *data, precision=name, **options) for name in ("bfloat16", "float32"))
+    assert coarse.accuracy <= exact.accuracy + 0.003
+
+
 def test_training_learns(tmp_path):
-    assert train("mnist-cnn", tmp_path, epochs=2, limit=5000)[1] > 0.85
+    assert train(MODELS["mnist-cnn"], tmp_path, epochs=2, limit=5000)[1] > 0.85

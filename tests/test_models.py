@@ -13,13 +13,14 @@ from toys import random_images
 
 import fwcore
 from fwcore import FwcoreError
-from fwcore.data.datasets import DATASETS, _read_parquet, bundled_count, load_pixels
+from fwcore.data.datasets import DATASETS, load_pixels
 from fwcore.data.downloads import RemoteFile, download_listener
 from fwcore.errors import DownloadError
 from fwcore.evaluation.plan import Subject
 from fwcore.models import training
 from fwcore.models.architectures import BicubicResize
 from fwcore.models.catalogue import MODELS
+from fwcore.models.pipelines import Pipeline
 from fwcore.models.weights import read_card, read_weights
 from fwcore.paths import ASSETS
 
@@ -36,7 +37,7 @@ PROMISED = {
 
 
 def accuracy(name, limit=None):
-    subject = Subject.named(name, limit)
+    subject = Subject.of(Pipeline.parse(name), limit)
     with torch.no_grad():
         batches = subject.inputs(0, len(subject.labels)).split(subject.classifier.batch_size)
         predictions = torch.cat([subject.classifier.logits(batch).argmax(1).cpu() for batch in batches])
@@ -93,43 +94,9 @@ def test_vgg19_loads_a_checkpoint_in_the_published_layout(tmp_path, monkeypatch)
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6, 2) == 20.57
 
 
-class Awkward(nn.Module):
-    """Layers that must not be folded, or that cannot be channels-last."""
-
-    def __init__(self, quirk):
-        super().__init__()
-        self.quirk, self.conv, self.norm, self.head = quirk, nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Linear(64, 3)
-        self.norm.running_mean.fill_(0.4)
-        self.norm.running_var.fill_(0.3)
-
-    def forward(self, images):
-        if self.quirk == "in place":
-            images -= 0.5
-        features = self.conv(images)
-        normed = self.norm(features.relu_() if self.quirk == "relu first" else features)
-        normed = normed + features if self.quirk == "branch" else normed
-        return self.head(normed.view(len(images), -1) if self.quirk == "view" else normed.flatten(1))
-
-
-@pytest.mark.parametrize("quirk", ["none", "view", "branch", "relu first", "in place", "resnet", "wide"])
-def test_the_tuned_path_gives_the_models_own_gradient(quirk):
-    torch.manual_seed(0)
-    model, images = Awkward(quirk).eval(), random_images(3, 3, 6, 6)
-    if quirk == "resnet":
-        model, images = fwcore.load_model("cifar10-resnet20"), fwcore.load_dataset("cifar10", 3)[0]
-    if quirk == "wide":
-        model, images = nn.Sequential(nn.Flatten(), nn.Linear(192, 128)).eval(), random_images(130, 3, 8, 8)
-    classifier = fwcore.prepare(model, images, "cpu")
-    images.requires_grad_()
-    ours, theirs = (torch.autograd.grad(f(images.clone())[:, 0].sum(), images)[0] for f in (classifier.logits, model))
-    assert (ours - theirs).norm() <= 1e-2 * theirs.norm()  # a ReLU at rounding distance from 0 may switch
-    folded = not any(isinstance(module, nn.BatchNorm2d) for module in classifier._tuned.modules())
-    assert folded == (quirk not in ("branch", "relu first"))
-
-
 def test_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
     options = {"epochs": 3, "limit": 600, "device": "cpu"}
-    whole, score = training.train("mnist-cnn", tmp_path / "whole", **options)
+    whole, score = training.train(MODELS["mnist-cnn"], tmp_path / "whole", **options)
     save = training._Progress.save
 
     def save_then_die(self, **state):
@@ -138,23 +105,23 @@ def test_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(training._Progress, "save", save_then_die)
-        training.train("mnist-cnn", tmp_path, **options)
+        training.train(MODELS["mnist-cnn"], tmp_path, **options)
     with pytest.raises(FwcoreError, match="other settings"):
-        training.train("mnist-cnn", tmp_path, **options | {"epochs": 4})
-    resumed, _ = training.train("mnist-cnn", tmp_path, **options)
+        training.train(MODELS["mnist-cnn"], tmp_path, **options | {"epochs": 4})
+    resumed, _ = training.train(MODELS["mnist-cnn"], tmp_path, **options)
     assert all(torch.equal(value, read_weights(whole)[key]) for key, value in read_weights(resumed).items())
     images, labels = fwcore.load_dataset("mnist", 600)
     assert (fwcore.load_model("mnist-cnn", weights=resumed)(images).argmax(1) == labels).sum() == round(score * 600)
     with pytest.raises(FwcoreError, match="already exists"):
-        training.train("mnist-cnn", tmp_path, **options)
+        training.train(MODELS["mnist-cnn"], tmp_path, **options)
     with pytest.raises(FwcoreError, match="holds weights for mnist-cnn"):
         fwcore.load_model("mnist-logreg", weights=resumed)
 
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_bundled_images_are_the_official_ones(name):
-    count = bundled_count(name)
-    assert all(map(torch.equal, load_pixels(name, count), _read_parquet(DATASETS[name], "test", 0, count)))
+    count = DATASETS[name].bundled
+    assert all(map(torch.equal, load_pixels(name, count), DATASETS[name].downloaded("test", 0, count)))
 
 
 def test_assets_stay_under_15_mb():

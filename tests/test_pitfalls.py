@@ -65,10 +65,10 @@ def test_bad_settings_are_named(logreg, digits, options, message):
 @every_attack
 def test_results_are_in_the_ball_and_the_box(cnn, digits, method, norm):
     images, labels = digits[0][:6], digits[1][:6]
-    options = {"method": method, "norm": norm, "steps": 4, "restarts": 2, "trace": True}
+    options = {"method": method, "norm": norm, "steps": 4, "restarts": 1 if method == "auto" else 2, "trace": True}
     assert torch.equal(fwcore.attack(cnn, images, labels, eps=0, **options).adversarial, images)
     result = fwcore.attack(cnn, images, labels, eps=MNIST_EPS[norm], **options)
-    iterates = result.trace.iterate
+    iterates = result.adversarial[None] if method == "auto" else result.trace.iterate  # it explores beyond ε
     assert (iterates - images).flatten(2).norm(ORDERS[norm], dim=2).max() <= MNIST_EPS[norm] * (1 + 1e-5)
     assert 0 <= iterates.min() <= iterates.max() <= 1
     assert (result.nnz > 0).all()
@@ -136,7 +136,7 @@ def test_it_works_where_gradients_are_switched_off(logreg, digits, mode):
 @every_attack
 def test_results_do_not_depend_on_the_batch(method, norm):
     model, images = smooth_network(), random_images(9, 1, 3, 4)
-    options = {"method": method, "norm": norm, "eps": 0.4, "steps": 6, "restarts": 2}
+    options = {"method": method, "norm": norm, "eps": 0.4, "steps": 6, "restarts": 1 if method == "auto" else 2}
     together = fwcore.attack(model, images, **options)
     small_batches = fwcore.prepare(model, images)
     small_batches.batch_size = 2

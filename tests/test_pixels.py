@@ -14,6 +14,7 @@ from fwcore.data.image_files import png, to_bytes
 from fwcore.evaluation.lessons import Playground, decision_slice, fgsm_example, pgd_example
 from fwcore.evaluation.pixels import changed_values
 from fwcore.figures import takeaways
+from fwcore.models.pipelines import Pipeline
 
 
 @pytest.mark.parametrize("unit", ["value", "pixel"])
@@ -81,14 +82,14 @@ def test_the_snippet_and_the_command_give_the_same_result(name, upload, options,
     result = fwcore.attack(fwcore.load_model(name), image, None if upload else digits[1][5], trace=True, **options)
     assert result.nnz > 0
     scope = {}
-    exec(takeaways.python_snippet(name, "mnist", index, result), scope)
+    exec(takeaways.python_snippet(Pipeline.parse(name), index, result), scope)
     assert torch.equal(scope["result"].adversarial, result.adversarial)
-    assert main(shlex.split(takeaways.command_line(name, index, result))[1:]) == 0
+    assert main(shlex.split(takeaways.command_line(Pipeline.parse(name), index, result))[1:]) == 0
     assert np.array_equal(np.load("attack/arrays.npz")["adversarial"], result.adversarial[0])
 
     gif = Image.open(io.BytesIO(takeaways.animation(result)))
     gif.seek(gif.n_frames - 1)
-    last = np.asarray(gif.convert("L"))[::8, : 28 * 8 : 8]
+    last = np.asarray(gif.convert("L"))[::9, : 28 * 9 : 9]
     assert np.abs(last - 255 * result.adversarial[0, 0].clamp(0, 1).numpy()).max() <= 1
     assert takeaways.attack_figure(result, to_bytes(image[0]), "1", "7").startswith(b"%PDF")
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-BOUNDED_METHODS = ["fw", "fwm", "afw", "pfw", "fgsm", "bim", "pgd", "mifgsm"]
+BOUNDED_METHODS = ["fw", "fwm", "afw", "pfw", "fgsm", "bim", "pgd", "mifgsm", "auto"]
 ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
 MNIST_EPS = {"l1": 8.0, "l2": 1.5, "linf": 0.1}
 

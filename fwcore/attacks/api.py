@@ -6,14 +6,16 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from fwcore.attacks.inputs import checked_classes, checked_images
 from fwcore.attacks.objective import Objective
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.search import Search, images_in_flight, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
 from fwcore.attacks.trace import Recorder, Trace, atom_slots
+from fwcore.data.datasets import load_dataset
+from fwcore.data.inputs import checked_classes, checked_images
+from fwcore.data.sources import is_source
 from fwcore.devices import DeviceLike, describe_device
 from fwcore.errors import InputError
 from fwcore.models.classifier import Classifier, prepare
@@ -25,7 +27,7 @@ MAX_TRACE_VALUES = 1 << 29  # 2 GB of iterates
 @torch.inference_mode(False)
 def attack(
     model: nn.Module | Classifier,
-    images: Tensor,
+    images: Any,
     labels: Any = None,
     *,
     method: str = "fw",
@@ -44,12 +46,15 @@ def attack(
 
     cw, deepfool, ead and pixels search for the smallest one, so for them `eps` is an optional cap.
 
-    `model` maps [0, 1] images to logits. Without `labels` its own predictions are used. `on_step`
+    `model` maps [0, 1] images to logits. Without `labels` its own predictions are used, unless
+    `images` is a source of both, as for `load_dataset`. `on_step`
     gets the trace so far after every step, and `heartbeat` is called before every batch; either cancels
     the attack by raising. `options` are the other fields of `Settings`.
     """
     watch = Stopwatch()
     settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options)
+    if is_source(images) and labels is None:
+        images, labels = load_dataset(images, model=model)
     images = checked_images(images).clone(memory_format=torch.contiguous_format)
     trace_length = settings.runs * (settings.steps + 1) if trace or on_step else 0
     if trace_length * (images.numel() + len(images) * atom_slots(settings)) > MAX_TRACE_VALUES:

@@ -11,6 +11,7 @@ from fwcore.attacks.objective import Objective
 from fwcore.attacks.search import Search, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
 from fwcore.models.classifier import Classifier
+from fwcore.names import METHODS
 
 
 def inner_step(
@@ -18,7 +19,7 @@ def inner_step(
 ) -> Callable[[Tensor, Tensor, int, bool], Tensor]:
     """A function that attacks `model` as it is at the time, which must be in eval mode."""
     settings = Settings.of(**options)
-    if settings.runs == 1 and not settings.minimises_norm:
+    if settings.runs == 1 and not METHODS[settings.method].is_fixed:
         settings = replace(settings, keep="last")
     classifier = Classifier(model, sample, sample.device, tune=False)
     classifier.batch_size = max(classifier.batch_size, 256)

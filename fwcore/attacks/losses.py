@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fwcore.per_image import PerImage, dot
+
 
 def split_logits(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Each image's logit for its class, and its logits with that class struck out."""
@@ -37,6 +39,21 @@ class Loss:
     def log_slope(self, score: Tensor, targeted: bool) -> Tensor:
         """log(d value / d score)."""
         return F.logsigmoid(-score if targeted else score) if self.saturates else torch.zeros_like(score)
+
+
+@dataclass
+class Rivals(PerImage):
+    """A soft margin for each image, over some of the classes. A low temperature makes it the leader's own."""
+
+    allowed: Tensor
+    temperature: Tensor
+
+    def loss(self) -> Loss:
+        def blended(others: Tensor) -> Tensor:
+            weights = (others.detach().masked_fill(~self.allowed, -torch.inf) / self.temperature).softmax(1)
+            return dot(weights, others.masked_fill(weights == 0, 0))
+
+        return Loss(blended, saturates=False)
 
 
 LOSSES = {

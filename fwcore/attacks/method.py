@@ -71,6 +71,10 @@ class Method(PerImage, ABC):
         """Which images the method has finished with, steps or no steps."""
         return False
 
+    def has_converged(self) -> Tensor | bool:
+        """Which images are known to have reached their optimum."""
+        return False
+
     @abstractmethod
     def step(self, step: int, delta: Tensor, evaluation: Evaluation, vertex: Tensor | None) -> Move:
         """The next iterate. `vertex` is the oracle's answer to the gradient, where the loop has it."""

@@ -1,5 +1,6 @@
 """The function of δ that an attack climbs, for a batch of images."""
 
+import copy
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fwcore.attacks.losses import LOSSES
+from fwcore.attacks.losses import LOSSES, Rivals
 from fwcore.attacks.settings import Settings
 from fwcore.models.classifier import VERDICT_DRAWS, Classifier
 from fwcore.models.passes import Pass
+from fwcore.models.tuning.replay import COARSE_ERROR
 from fwcore.per_image import PerImage
 
 
@@ -42,12 +44,18 @@ class Objective(PerImage):
         self.targeted = targeted
         self.settings = settings
         self.loss = LOSSES[settings.loss or "ce"]
+        self.rivals: Rivals | None = None  # if set, the gradient is of their margin, while the score stays the loss's
         self.draws = settings.draws(classifier.random)
         self.tally = _Tally(torch.zeros_like(self.classes))
         self.places = torch.arange(len(self.classes), device=classifier.device)  # in the tally
         self.before_batch: Callable[[], None] = lambda: None
         self.step = 0  # a random defence tosses new coins at each one
-        self.coarse = False  # whether to steer in bfloat16
+        self.coarse = self.may_be_coarse and not settings.minimises_norm  # whether to steer in bfloat16
+        self.may_win = torch.ones_like(self.classes, dtype=torch.bool)  # whether the next iterate can be the result
+
+    @property
+    def may_be_coarse(self) -> bool:
+        return self.settings.allows_bfloat16(self.originals.is_cpu) and self.classifier.has_coarse_path
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -66,10 +74,22 @@ class Objective(PerImage):
 
     def evaluate(self, delta: Tensor, with_gradient: bool) -> Evaluation:
         def scores(logits: Tensor, rows: slice) -> Tensor:
-            return self.loss.score(logits, self.classes[rows], self.targeted)[:, None]
+            loss = self.loss if self.rivals is None else self.rivals.select(rows).loss()
+            return loss.score(logits, self.classes[rows], self.targeted)[:, None]
 
         logits, gradients = self._differentiate(delta, scores if with_gradient else None)
+        if self.coarse and self.classifier.has_coarse_path:  # training is coarse without one, and needs no verdicts
+            margin = LOSSES["margin"].score(logits, self.classes, self.targeted)
+            close = self.may_win & (margin.abs() < COARSE_ERROR * (logits.amax(1) - logits.amin(1)))
+            if len(rows := close.nonzero()[:, 0]):
+                logits[rows] = self.select(rows).exact()._differentiate(delta[rows], None)[0]
         return self.evaluation(logits, gradients.flatten(1))
+
+    def exact(self) -> "Objective":
+        """The same objective, all in float32."""
+        twin = copy.copy(self)
+        twin.coarse = False
+        return twin
 
     def rival_gradients(self, delta: Tensor, rivals: Tensor) -> Tensor:
         """[images, rivals, values]: the gradient of each rival's logit less the image's own."""
@@ -108,7 +128,7 @@ class Objective(PerImage):
         """At δ = 0. One draw of a random model would say little about whether it gets an image right."""
         zero = torch.zeros_like(self.originals)
         if not self.classifier.random:
-            return self.evaluate(zero, with_gradient)
+            return self.exact().evaluate(zero, with_gradient)
         judged = self.judge(zero)
         return self.evaluation(judged.logits, self.evaluate(zero, True).gradient) if with_gradient else judged
 

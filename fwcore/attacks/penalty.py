@@ -34,7 +34,8 @@ class PenaltyMethod(MinimumNormMethod):
         self.steps = settings.steps - self.candidates + 1
         self.round_length = max(1, math.ceil((self.steps - 1) / (settings.searches or 1)))
         # bfloat16 may steer the early steps. It blurs the boundary, so only later iterates can be the result.
-        coarse = self.MAY_START_COARSE and not settings.early_stop and objective.classifier.has_coarse_path
+        coarse = self.MAY_START_COARSE and not settings.early_stop and objective.may_be_coarse
+        objective.may_win = torch.zeros_like(objective.may_win)
         self.last_coarse_step = self.steps - max(12, self.steps // 6) if coarse else 0
 
     def rank(self, delta: Tensor, evaluation: Evaluation) -> tuple[Tensor, Tensor]:

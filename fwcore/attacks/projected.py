@@ -13,7 +13,7 @@ class FastGradient(BoundedMethod):
     """The best point for the linearised loss. On ℓ∞ that is clip(x + ε·sign(g))."""
 
     def step(self, step: int, delta: Tensor, evaluation: Evaluation, vertex: Tensor | None) -> Move:
-        size = torch.full_like(evaluation.score, self.region.eps)
+        size = self.region.eps[:, 0]
         return Move.plain(self.region.oracle(evaluation.gradient), StepKind.PROJECTED, size)
 
 

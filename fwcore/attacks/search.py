@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from fwcore.attacks.auto import Auto
 from fwcore.attacks.away_steps import AwayStepFrankWolfe, PairwiseFrankWolfe
 from fwcore.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerLinf
 from fwcore.attacks.deepfool import DeepFool
@@ -26,6 +27,7 @@ METHOD_CLASSES: dict[str, type[Method]] = {
     "fwm": MomentumFrankWolfe,
     "afw": AwayStepFrankWolfe,
     "pfw": PairwiseFrankWolfe,
+    "auto": Auto,
     "fgsm": FastGradient,
     "bim": ProjectedGradient,
     "pgd": ProjectedGradient,
@@ -171,7 +173,8 @@ class Search:
     def _remember(self, now: Iterate, judged: bool) -> Tensor:
         best, rows = self.best, now.rows
         flips, merit = now.method.rank(now.move.delta, now.evaluation)
-        best.flip_step[rows[now.evaluation.met & (best.flip_step[rows] < 0)]] = now.step
+        reached = now.evaluation.met if self.settings.minimises_norm else flips
+        best.flip_step[rows[reached & (best.flip_step[rows] < 0)]] = now.step
         # A flip beats any loss: with many classes the highest cross-entropy may still be classified right.
         better = torch.where(flips == best.met[rows], merit > best.merit[rows], flips)
         chosen = (better | (self.settings.keep == "last")).nonzero()[:, 0]
@@ -192,6 +195,7 @@ class Search:
         if settings.gap_tolerance is not None and now.gap is not None and now.vertex is not None:
             # Relative to the oracle's whole gain, so that the model's scale does not matter.
             stop.masked_fill_(now.gap <= settings.gap_tolerance * dot(seen.gradient, now.vertex), StopReason.GAP)
+        stop.masked_fill_(torch.as_tensor(now.method.has_converged(), device=stop.device), StopReason.GAP)
         stop.masked_fill_(now.method.is_stuck(step, now.move, seen), StopReason.ZERO_GRADIENT)
         stop.masked_fill_((flips & self.early_stop) | now.method.is_done(step, seen), StopReason.FLIPPED)
         return stop

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from fwcore.errors import InputError
-from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, STEP_RULE_TITLES, UNITS
+from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, PRECISIONS, STEP_RULE_TITLES, UNITS
 
 MAX_STEPS = 100_000
 MAX_RESTARTS = 1_000
@@ -29,6 +29,7 @@ class Settings:
     adaptive: bool = True
     eot: int | None = None
     early_stop: bool = False
+    precision: str | None = None
     loss: str | None = None
     random_start: bool | None = None
     restarts: int | None = None
@@ -54,7 +55,7 @@ class Settings:
             raise InputError(f"{self.method} works in {' or '.join(info.norms)}, not in {self.norm}.")
         defaults = self._defaults()
         for option in sorted(METHOD_OPTIONS - set(info.options)):
-            if getattr(self, option) not in (None, _FIXED.get(option) if info.minimises_norm else None):
+            if getattr(self, option) not in (None, _FIXED.get(option) if info.is_fixed else None):
                 raise InputError(f"{option} does not apply to {self.method}; leave it out.")
         choices = {
             "loss": LOSS_TITLES,
@@ -62,6 +63,7 @@ class Settings:
             "step_rule": STEP_RULE_TITLES,
             "rule": EAD_RULES,
             "unit": UNITS,
+            "precision": PRECISIONS,
         }
         for name, allowed in choices.items():
             if getattr(self, name) is not None:
@@ -108,6 +110,8 @@ class Settings:
                 "rule": "l1",
                 "unit": "value",
             }
+        if info.is_fixed:
+            return _FIXED
         eps = max(self.eps or 0, 1e-9)
         common = {"loss": "ce", "restarts": 1, "keep": "best", "random_start": self.method == "pgd"}
         if info.frank_wolfe:
@@ -141,7 +145,7 @@ class Settings:
         chosen = {
             name: value
             for name, value in given._defaults().items()
-            if getattr(given, name) is None and (name in info.options or (info.minimises_norm and name in _FIXED))
+            if getattr(given, name) is None and (name in info.options or (info.is_fixed and name in _FIXED))
         }
         return replace(given, steps=1 if method == "fgsm" else given.steps, **chosen)
 
@@ -153,12 +157,16 @@ class Settings:
     def runs(self) -> int:
         return self.restarts or 1
 
+    def allows_bfloat16(self, on_cpu: bool) -> bool:
+        """Its speed and strength are measured on CPUs alone, so a GPU uses it only when asked."""
+        return self.precision == "bfloat16" or (self.precision is None and on_cpu)
+
     def draws(self, random_model: bool) -> int:
         """Forward passes behind each gradient: EOT averages several, where the model is random."""
         return (self.eot or EOT_DRAWS) if random_model and self.adaptive else 1
 
 
-# What the minimum-norm attacks always use.
+# What auto and the minimum-norm attacks always use.
 _FIXED: dict[str, Any] = {"loss": "margin", "restarts": 1, "keep": "best", "random_start": False}
 
 

@@ -1,11 +1,14 @@
 """What each command does."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from tqdm import tqdm
 
 from fwcore.attacks.api import attack
@@ -13,25 +16,29 @@ from fwcore.attacks.eight_bit import round_to_8bit
 from fwcore.attacks.inner_step import inner_step
 from fwcore.attacks.settings import check_choice
 from fwcore.cli.main import OPTIONS
-from fwcore.data.datasets import DATASETS, load_pixels
-from fwcore.data.image_files import read_picture
+from fwcore.cli.own_models import pipelines_from
+from fwcore.data.datasets import DATASETS
+from fwcore.data.image_files import load_image
+from fwcore.data.image_set import ImageSet
+from fwcore.data.intake import Intake
 from fwcore.errors import DownloadError, InputError
-from fwcore.evaluation.budgets import SHOWCASE_INDEX, default_eps
+from fwcore.evaluation.budgets import default_eps
 from fwcore.evaluation.paper.gallery import GALLERIES
 from fwcore.evaluation.paper.reproduce import NAMES, reproduce
 from fwcore.evaluation.plan import Plan, Subject
 from fwcore.evaluation.sweep import Progress
 from fwcore.evaluation.sweep import run_sweep as sweep_subjects
 from fwcore.evaluation.team import Team, torchrun_team
-from fwcore.evaluation.verdict import threat_model_of, verdict_of
+from fwcore.evaluation.verdict import NO_LABEL, threat_model_of, verdict_of
 from fwcore.figures.attack_files import check_attack_folder, write_attack
 from fwcore.figures.exports import record_exports, sweep_exports, write_exports
 from fwcore.figures.paper_tables import as_text
 from fwcore.figures.sweep_charts import all_curves
+from fwcore.figures.tables import csv
 from fwcore.models.catalogue import MODELS
 from fwcore.models.classifier import prepare
-from fwcore.models.pipelines import Pipeline, load_model
 from fwcore.models.training import train
+from fwcore.models.zoos import ZOOS
 from fwcore.names import METHODS, counted, format_eps
 from fwcore.paths import data_folder
 
@@ -40,11 +47,12 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in OPTIONS if (value := getattr(arguments, name)) is not None}
 
 
-def _class_index(text: str | None, classes: Sequence[str]) -> int | None:
-    if text is None or text.isdecimal():
-        return None if text is None else int(text)
-    check_choice("class", text, classes)
-    return classes.index(text)
+def _class_index(text: str | None, intake: Intake) -> int | None:
+    index = None if text is None else intake.class_index(text)
+    if text is not None and index is None:
+        names = ", ".join(get_close_matches(text, intake.classes) or intake.classes[:10])
+        raise InputError(f"Unknown class {text!r}; give its number, or a name such as {names}.")
+    return index
 
 
 @contextmanager
@@ -60,25 +68,19 @@ def _progress_bar(team: Team) -> Iterator[Callable[[Progress], None]]:
 
 
 def run_attack(arguments: Namespace) -> None:
-    pipeline, info = Pipeline.parse(arguments.model), METHODS[arguments.method]
-    dataset, eps = pipeline.dataset, arguments.eps
-    if eps is None and not info.minimises_norm:
-        eps = default_eps(pipeline.members[0][0], arguments.norm or info.norms[0])
     if arguments.out:
         check_attack_folder(arguments.out, arguments.image)
-    label = _class_index(arguments.label, dataset.classes)
+    (pipeline,) = pipelines_from(arguments, [arguments.model], max(arguments.index or 0, 0) + 1)
+    dataset, eps, info = pipeline.dataset, arguments.eps, METHODS[arguments.method]
+    if eps is None and not info.minimises_norm:
+        eps = default_eps(pipeline.specs[0], arguments.norm or info.norms[0])
+    label: Any = _class_index(arguments.label, dataset.intake)
     if arguments.image:
-        try:
-            pixels = read_picture(arguments.image.read_bytes(), dataset.shape)[None]
-        except InputError as error:
-            raise InputError(f"{arguments.image}: {error}") from error
+        image = load_image(arguments.image, dataset)
     else:
-        pixels, labels = load_pixels(
-            dataset.name, 1, start=SHOWCASE_INDEX[dataset.name] if arguments.index is None else arguments.index
-        )
-        label = int(labels) if label is None else label
-    image = pixels / 255
-    classifier = prepare(load_model(arguments.model, weights=arguments.weights), image, arguments.device)
+        image, labels = dataset.read(1, dataset.showcase if arguments.index is None else arguments.index)
+        label = labels if label is None else label
+    classifier = prepare(pipeline.load(), image, arguments.device)
     result = attack(
         classifier,
         image,
@@ -86,41 +88,43 @@ def run_attack(arguments: Namespace) -> None:
         method=arguments.method,
         eps=eps,
         steps=arguments.steps,
-        target=_class_index(arguments.target, dataset.classes),
+        target=_class_index(arguments.target, dataset.intake),
         trace=True,
         **_options(arguments),
     )
     saved = round_to_8bit(classifier, result)
     verdict = verdict_of(result, saved, dataset.classes)
     print(verdict.headline, verdict.detail, *(f"  {name:<15}{fact}" for name, fact in verdict.facts.items()), sep="\n")
-    print(threat_model_of(result))
+    print(threat_model_of(result) + f". {NO_LABEL}" * (label is None))
     if arguments.out:
-        write_attack(arguments.out, arguments.model, result, saved)
+        write_attack(arguments.out, pipeline.name, result, saved)
         print(f"Written to {arguments.out}")
 
 
 def run_sweep(arguments: Namespace) -> None:
-    pipelines = list(dict.fromkeys(map(Pipeline.parse, arguments.model)))
-    if not pipelines:
-        raise InputError("Name at least one model; see fwcore models.")
-    target = _class_index(arguments.target, pipelines[0].dataset.classes)
-    plan = Plan.grid(arguments.method, arguments.eps, arguments.steps, target, **_options(arguments))
+    grid = partial(Plan.grid, arguments.method, arguments.eps, arguments.steps, **_options(arguments))
+    grid()  # a mistake should not wait for the data
+    pipelines = pipelines_from(arguments, arguments.model, arguments.limit)
+    plan = grid(target=_class_index(arguments.target, pipelines[0].dataset.intake))
     with torchrun_team() as team:
-        subjects = [
-            Subject.named(pipeline.name, arguments.limit, team.device(arguments.device)) for pipeline in pipelines
-        ]
+        subjects = [Subject.of(pipeline, arguments.limit, team.device(arguments.device)) for pipeline in pipelines]
+        for subject in subjects if arguments.check_accuracy else ():
+            subject.check_accuracy()
         with _progress_bar(team) as show:
             result = sweep_subjects(subjects, plan, arguments.out, show, team)
     if not team.leads:
         return
     curves = all_curves(result)
-    grid = curves.pivot_table("accuracy", ["model", "method", "steps"], "eps", sort=False).rename(columns=format_eps)
+    cells = curves.pivot_table("accuracy", ["model", "method", "steps"], "eps", sort=False).rename(columns=format_eps)
     print(f"Accuracy after attack, %, on {counted(curves.images.max(), 'image')}")
-    print((100 * grid).to_string(float_format="{:.2f}".format))
+    print((100 * cells).to_string(float_format="{:.2f}".format))
     for row in result.table().query("eps == eps.max()").itertuples():
-        print(f"{row.model}: {row.threat_model}")
+        print(f"{row.model}, {row.clean_accuracy:.2%} clean: {row.threat_model}")
     if arguments.out:
-        write_exports(sweep_exports(result), arguments.out)
+        exports, images = sweep_exports(result), subjects[0].images
+        if isinstance(images, ImageSet):
+            exports["images.csv"] = lambda: csv(pd.DataFrame({"source": images.origins}).reset_index())
+        write_exports(exports, arguments.out)
         print(f"Written to {arguments.out}")
 
 
@@ -148,8 +152,11 @@ def run_train(arguments: Namespace) -> None:
     adversary = given | _options(arguments)
     if adversary and not arguments.method:
         raise InputError("Those flags describe the attack of adversarial training; name it with --method.")
+    (pipeline,) = pipelines_from(arguments, [arguments.model], arguments.limit)
+    if len(pipeline.specs) > 1 or pipeline.defences:
+        raise InputError("Train one model at a time, with no ensemble or defence.")
     path, accuracy = train(
-        arguments.model,
+        pipeline.specs[0],
         arguments.out,
         epochs=arguments.epochs,
         limit=arguments.limit,
@@ -166,6 +173,9 @@ def run_fetch(arguments: Namespace) -> None:
     names = arguments.names or list(wanted)
     wanted |= {f"{name}-train": [dataset.remote("train")] for name, dataset in DATASETS.items()}
     for name in names:
+        zoo, _, model = name.partition(":")
+        if zoo in ZOOS and (download := ZOOS[zoo](model).download):
+            wanted[name] = [download]
         check_choice("name", name, wanted)
     failures = []
     for name in names:

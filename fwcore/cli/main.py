@@ -9,7 +9,17 @@ from typing import Any, NoReturn
 
 from fwcore import __version__
 from fwcore.errors import FwcoreError, InputError
-from fwcore.names import ALL_NORMS, EAD_RULES, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, UNITS, parse_eps
+from fwcore.names import (
+    ALL_NORMS,
+    EAD_RULES,
+    LOSS_TITLES,
+    METHODS,
+    NORMS,
+    PRECISIONS,
+    STEP_RULE_TITLES,
+    UNITS,
+    parse_eps,
+)
 
 # Flags that go to Settings under the same name.
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -30,6 +40,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "beta": {"type": float, "help": "the weight of EAD's ℓ1 penalty"},
     "rule": {"choices": EAD_RULES, "help": "EAD's decision rule"},
     "unit": {"choices": UNITS, "help": "what the pixels method counts"},
+    "precision": {"choices": PRECISIONS, "help": "of the search; verdicts are always float32"},
     "eot": {"type": int, "help": "draws of a random defence behind each gradient"},
     "adaptive": {"action": argparse.BooleanOptionalAction, "help": "use BPDA and EOT against defences"},
     "box": {"action": argparse.BooleanOptionalAction, "help": "keep pixels in [0, 1]"},
@@ -39,7 +50,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 EVERY_INTERFACE = "0.0.0.0"
-_MODEL_HELP = "see fwcore models; a@2+b is a weighted ensemble, and a/jpeg:75/bits:4 adds defences"
+_MODEL_HELP = (
+    "see fwcore models; or timm:NAME, torchvision:NAME, FILE.py:FACTORY or MODULE:FACTORY. "
+    "a@2+b is a weighted ensemble, and a/jpeg:75/bits:4 adds defences"
+)
 _MODULES = {"app": "serve", "diagnose": "studies", "transfer": "studies"}
 
 
@@ -53,6 +67,25 @@ def _list_of(item: Callable[[str], Any]) -> Callable[[str], list[Any]]:
         return [item(part.strip()) for part in text.split(",") if part.strip()]
 
     return comma_separated
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return _list_of(parse_eps)(text.strip("[]() "))
+    except InputError:
+        raise argparse.ArgumentTypeError(f"expected numbers such as 0.5 or 0.485,0.456,0.406, not {text!r}") from None
+
+
+def _add_own_model(command: argparse.ArgumentParser) -> None:
+    own = command.add_argument_group("your own model and data")
+    own.add_argument("--weights", type=Path, help="safetensors or a state dict; for a bundled model, from fwcore train")
+    own.add_argument("--mean", type=_numbers, help="one number or three, taken from pixels that run from 0 to 1")
+    own.add_argument("--std", type=_numbers, help="one number or three, that they are then divided by")
+    own.add_argument("--input-size", help="such as 224 or 1x28x28 (default: that of the data)")
+    own.add_argument("--classes", help="names in the model's order, with commas or in a text file")
+    own.add_argument(
+        "--data", help="mnist, cifar10, a folder with a folder for each class, or an NPZ, Parquet or CSV file"
+    )
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -72,16 +105,19 @@ def build_parser() -> argparse.ArgumentParser:
         "--host", nargs="?", const=EVERY_INTERFACE, help="open it to the room, on every interface or this one"
     )
 
+    app.add_argument("--model", help="a model of your own, or from timm or torchvision, to offer first")
+
     attack = command("attack", "attack one image")
     attack.add_argument("--model", default="cifar10-resnet20", help=_MODEL_HELP)
-    attack.add_argument("--weights", type=Path, help="a file from fwcore train, in place of the bundled weights")
     source = attack.add_mutually_exclusive_group()
     source.add_argument("--index", type=int, help="of a test image (default: the one that the app opens on)")
     source.add_argument("--image", type=Path, help="a picture of your own")
     attack.add_argument("--label", help="the true class (default: the data set's, or the model's own answer)")
     attack.add_argument("--method", choices=METHODS, default="fw")
     attack.add_argument("--eps", type=parse_eps, help="in pixel units, such as 2 or 8/255 (default: suits the model)")
-    attack.add_argument("--steps", type=int, help="default: 20; 50 for deepfool; 80 for pixels; 200 for cw and ead")
+    attack.add_argument(
+        "--steps", type=int, help="default: 20; 50 for auto and deepfool; 80 for pixels; 200 for cw and ead"
+    )
     attack.add_argument("--out", type=Path, help="folder for the images, arrays and trace")
 
     sweep = command("sweep", "measure accuracy against ε over a test set")
@@ -90,6 +126,13 @@ def build_parser() -> argparse.ArgumentParser:
     sweep.add_argument("--eps", type=_list_of(parse_eps), required=True, help="such as 1,2,4 or 2/255,8/255")
     sweep.add_argument("--steps", type=_list_of(int), help="one or more (default: each method's own)")
     sweep.add_argument("--out", type=Path, help="folder for the results; the same command resumes there")
+
+    sweep.add_argument(
+        "--no-check-accuracy",
+        dest="check_accuracy",
+        action="store_false",
+        help="go on with a model that is near chance",
+    )
 
     diagnose = command("diagnose", "attack a defence naively and adaptively, and check for masked gradients")
     diagnose.add_argument("--model", required=True, help=_MODEL_HELP)
@@ -113,7 +156,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     reproduce.add_argument("--out", type=Path, help="default: runs/EXPERIMENT; the same command resumes there")
 
-    train = command("train", "train a bundled model again from its recipe")
+    train = command("train", "train a bundled model again from its recipe, or fine-tune your own")
     train.add_argument("--model", required=True)
     train.add_argument("--epochs", type=int, help="default: the recipe's")
     train.add_argument("--out", type=Path, default=Path("runs/weights"), help="the same command resumes there")
@@ -122,6 +165,8 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("--eps", type=parse_eps)
     train.add_argument("--steps", type=int)
 
+    for each in (app, attack, sweep, diagnose, transfer, train):
+        _add_own_model(each)
     for each in (attack, sweep):
         each.add_argument("--target", help="the class to reach, by name or number")
     for each in (attack, sweep, train):
@@ -131,7 +176,9 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument("--limit", type=int, help="use only this many images")
 
     fetch = command("fetch", "download data sets and checkpoints ahead of time", computes=False)
-    fetch.add_argument("names", nargs="*", help="models, cifar10, cifar10-train, mnist-train (default: all but -train)")
+    fetch.add_argument(
+        "names", nargs="*", help="models, timm:NAME, cifar10, cifar10-train, mnist-train (default: all but -train)"
+    )
     command("models", "list the models", computes=False)
     return parser
 

@@ -3,31 +3,31 @@
 from argparse import Namespace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from fwcore.data.datasets import load_dataset
+from fwcore.cli.own_models import pipelines_from
 from fwcore.errors import InputError
 from fwcore.evaluation.budgets import benchmark_eps
 from fwcore.evaluation.checklist import diagnose
 from fwcore.evaluation.transfer import transfer_matrix
 from fwcore.evaluation.verdict import threat_model_of
-from fwcore.models.pipelines import Pipeline, load_model
 
 
-def _setting(names: list[str], arguments: Namespace) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    datasets = {Pipeline.parse(name).dataset.name for name in names}
-    if len(datasets) != 1:
+def _setting(names: list[str], arguments: Namespace) -> tuple[dict[str, nn.Module], Tensor, Tensor, dict[str, Any]]:
+    pipelines = pipelines_from(arguments, names, arguments.limit)
+    if len({pipeline.dataset.intake for pipeline in pipelines}) > 1:
         raise InputError("Name models that share one data set; see fwcore models.")
-    dataset = datasets.pop()
+    dataset = pipelines[0].dataset
     eps = benchmark_eps(dataset, arguments.norm) if arguments.eps is None else arguments.eps
     threat = {"eps": eps} | {name: getattr(arguments, name) for name in ("norm", "steps", "seed", "device")}
-    return *load_dataset(dataset, arguments.limit), threat
+    images, labels = dataset.test_set(arguments.limit)
+    return {pipeline.name: pipeline.load() for pipeline in pipelines}, images[:], labels, threat
 
 
 def run_diagnose(arguments: Namespace) -> None:
-    images, labels, threat = _setting([arguments.model, *filter(None, [arguments.surrogate])], arguments)
-    surrogate = load_model(arguments.surrogate) if arguments.surrogate else None
-    diagnosis = diagnose(load_model(arguments.model), images, labels, surrogate=surrogate, **threat)
+    models, images, labels, threat = _setting([arguments.model, *filter(None, [arguments.surrogate])], arguments)
+    model, *_ = named = list(models.values())
+    diagnosis = diagnose(model, images, labels, surrogate=named[-1] if arguments.surrogate else None, **threat)
     print(f"No attack: {1 - diagnosis.naive.clean_error.float().mean():.1%} accuracy on {len(images)} images")
     for title, result in (("Naive", diagnosis.naive), ("Adaptive", diagnosis.adaptive)):
         print(f"{title} attack: {result.accuracy:.1%}\n  {threat_model_of(result)}")
@@ -37,10 +37,8 @@ def run_diagnose(arguments: Namespace) -> None:
 
 
 def run_transfer(arguments: Namespace) -> None:
-    images, labels, threat = _setting(arguments.model, arguments)
-    table = transfer_matrix(
-        {name: load_model(name) for name in arguments.model}, images, labels, method=arguments.method, **threat
-    )
+    models, images, labels, threat = _setting(arguments.model, arguments)
+    table = transfer_matrix(models, images, labels, method=arguments.method, **threat)
     table["cell"] = table.success_rate.map("{:.1%}".format) + table.white_box.map({True: " white-box", False: ""})
     print(f"Success rate on the images that both get right, of {len(images)}")
     print(table.pivot_table("cell", "source", "target", aggfunc="first", sort=False).to_string())

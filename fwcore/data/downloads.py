@@ -1,7 +1,9 @@
 """Public files that are fetched on first use."""
 
 import hashlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +12,8 @@ from typing import Any
 import pooch
 from tqdm import tqdm
 
-from fwcore.errors import DownloadError
-from fwcore.paths import data_folder, written_whole
+from fwcore.errors import DownloadError, InputError
+from fwcore.paths import cache_folder, data_folder, written_whole
 
 # The app sets this in its worker thread, to show a download's progress on the page.
 download_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("download_listener", default=None)
@@ -32,7 +34,10 @@ class RemoteFile:
 
     @property
     def path(self) -> Path:
-        return data_folder() / self.name
+        """In the data folder, unless that is read-only and lacks the file."""
+        path = data_folder() / self.name
+        nearest = next(place for place in (path, *path.parents) if place.exists())
+        return path if nearest == path or os.access(nearest, os.W_OK) else cache_folder() / self.name
 
     def fetch(self) -> Path:
         """The local path, downloading first if needed. A file already in place is trusted."""
@@ -54,6 +59,17 @@ class RemoteFile:
         except OSError as error:
             raise self._failure(error.strerror or "the connection failed") from error
         return path
+
+    @contextmanager
+    def opened(self) -> Iterator[Path]:
+        """For the code that loads it, whichever way that fails on a damaged file."""
+        path = self.fetch()
+        try:
+            yield path
+        except Exception as error:
+            raise InputError(
+                f"{path} is damaged or holds something else; delete it, and it downloads again."
+            ) from error
 
     def _failure(self, cause: str) -> DownloadError:
         return DownloadError(

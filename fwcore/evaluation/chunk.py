@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fwcore.attacks.inputs import checked_classes
-from fwcore.attacks.objective import Objective
+from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.search import Search, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
+from fwcore.data.inputs import checked_classes
 from fwcore.evaluation.linear import worst_perturbation
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.geometry import FEASIBLE_SETS
@@ -50,9 +50,10 @@ class Chunk:
         self._steps_done = 0
         self._steps_in_all = plan.most_steps(subject.classifier.random)
         started = self._watch.seconds()
-        # The gradient at δ = 0 is the same for every method and ε.
+        # The gradient at δ = 0 is the same for every ε, and for every method with the same loss.
         sharers = [cell for cell in cells if starts_from_clean_gradient(cell)]
         self.clean = self._objective((sharers or cells)[0]).clean(with_gradient=bool(sharers))
+        self._clean_by_loss = {(sharers or cells)[0].loss: self.clean}
         self.clean_prediction = self.clean.logits.argmax(1).cpu()
         self._shared_seconds = (self._watch.seconds() - started) / len(cells)
         attackable = (self.clean_prediction == self.labels).to(self.images.device) & ~self.clean.met
@@ -77,6 +78,11 @@ class Chunk:
         objective.before_batch = lambda: self._watch.aside(self.tick, self._fraction)
         return objective
 
+    def _clean_for(self, settings: Settings) -> Evaluation:
+        if starts_from_clean_gradient(settings) and settings.loss not in self._clean_by_loss:
+            self._clean_by_loss[settings.loss] = self._objective(settings).clean(with_gradient=True)
+        return self._clean_by_loss.get(settings.loss, self.clean)
+
     def _climb(self, series: Series, step_counts: tuple[int, ...]) -> Iterator[pd.DataFrame]:
         smaller: dict[int, _Outcome] = {}
         frames: dict[int, list[pd.DataFrame]] = {steps: [] for steps in step_counts}
@@ -86,7 +92,7 @@ class Chunk:
             if smaller:
                 wanted = wanted & ~torch.stack([outcome.met for outcome in smaller.values()]).all(0)
             started = self._watch.seconds()
-            search = Search(self._objective(settings), self.clean, wanted)
+            search = Search(self._objective(settings), self._clean_for(settings), wanted)
             for steps in self._checkpoints(search, step_counts):
                 search.judge(wanted & (search.best.met | self.subject.classifier.random))
                 best = search.best
@@ -102,7 +108,8 @@ class Chunk:
     def _read_off(self, series: Series, steps: int) -> Iterator[pd.DataFrame]:
         """One minimum-norm run gives the whole curve. Its cost is booked to the smallest ε."""
         started = self._watch.seconds()
-        search = Search(self._objective(series.settings(None, steps)), self.clean, self.attacked)
+        settings = series.settings(None, steps)
+        search = Search(self._objective(settings), self._clean_for(settings), self.attacked)
         list(self._checkpoints(search, (steps,)))
         search.judge(self.attacked & search.best.met)
         best, smaller = search.best, None

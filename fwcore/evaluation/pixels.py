@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from fwcore.attacks.api import attack
-from fwcore.attacks.inputs import checked_images
 from fwcore.attacks.losses import LOSSES
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.settings import Settings
+from fwcore.data.inputs import checked_images
 from fwcore.devices import DeviceLike
 from fwcore.models.classifier import Classifier, prepare
 

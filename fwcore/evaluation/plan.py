@@ -4,20 +4,22 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fwcore.attacks.inputs import checked_classes
 from fwcore.attacks.settings import METHOD_OPTIONS, Settings, check_choice
-from fwcore.data.datasets import load_dataset
+from fwcore.data.image_set import ImageSet
+from fwcore.data.inputs import checked_classes
 from fwcore.devices import DeviceLike
 from fwcore.errors import InputError
 from fwcore.evaluation.linear import jacobian_if_linear
+from fwcore.evaluation.sanity import check_clean_accuracy
 from fwcore.models.classifier import Classifier, prepare
 from fwcore.models.defences import Defence, Ensemble
-from fwcore.models.pipelines import Pipeline, load_model
+from fwcore.models.pipelines import Pipeline
 from fwcore.names import METHODS
 
 MAX_CELLS = 2_000
@@ -46,7 +48,7 @@ class Series:
     def runs(self, random_model: bool = False) -> Iterator[tuple[int, ...]]:
         """The step counts, grouped so that the shorter runs of a group are prefixes of its longest."""
         schedules = {replace(self.settings(1.0, steps), steps=1) for steps in self.steps}
-        if len(schedules) == 1 and schedules.pop().runs == 1 and not (self.minimises_norm or random_model):
+        if len(schedules) == 1 and schedules.pop().runs == 1 and not (METHODS[self.method].is_fixed or random_model):
             yield self.steps
         else:
             yield from ((steps,) for steps in self.steps)
@@ -116,7 +118,7 @@ class Subject:
 
     name: str
     classifier: Classifier
-    images: Tensor
+    images: Tensor | ImageSet
     labels: Tensor
     class_names: tuple[str, ...] = ()
     # Applied to a chunk at a time, for inputs too large to hold all at once.
@@ -126,10 +128,13 @@ class Subject:
         self.labels = checked_classes("labels", self.labels, len(self.images), self.classifier.classes).cpu()
 
     @classmethod
-    def named(cls, name: str, limit: int | None = None, device: DeviceLike = None) -> "Subject":
-        dataset = Pipeline.parse(name).dataset
-        images, labels = load_dataset(dataset.name, limit)
-        return cls(name, prepare(load_model(name), images, device), images, labels, dataset.classes)
+    def of(cls, pipeline: Pipeline, limit: int | None = None, device: DeviceLike = None) -> "Subject":
+        images, labels = pipeline.dataset.test_set(limit)
+        classifier = prepare(pipeline.load(), images[:1], device)
+        return cls(pipeline.name, classifier, images, labels, pipeline.dataset.classes)
+
+    def check_accuracy(self) -> None:
+        check_clean_accuracy(self.name, self.classifier, self.images, self.labels, self.class_names)
 
     def inputs(self, start: int, stop: int) -> Tensor:
         return self.transform(self.images[start:stop]).to(self.classifier.device).contiguous()
@@ -139,7 +144,7 @@ class Subject:
         return jacobian_if_linear(self.classifier, self.inputs(0, 1))
 
     def described(self) -> dict[str, Any]:
-        model = self.classifier.original
+        model, step = self.classifier.original, self.classifier.batch_size
         wrappers = (module for module in model.modules() if isinstance(module, Defence | Ensemble))
         return {
             "name": self.name,
@@ -148,7 +153,9 @@ class Subject:
             "defences": list(self.classifier.defences),
             "wrappers": [f"{type(module).__name__}({module.extra_repr()})" for module in wrappers],
             "weights_sha256": _sha256((*model.parameters(), *model.buffers())),
-            "data_sha256": _sha256((*self.images.split(256), self.labels)),
+            "data_sha256": _sha256(
+                chain((self.images[i : i + step] for i in range(0, len(self.images), step)), [self.labels])
+            ),
         }
 
 

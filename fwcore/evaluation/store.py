@@ -97,7 +97,7 @@ def read_part(path: Path) -> pd.DataFrame:
 
 
 def first_difference(stored: Manifest, wanted: Manifest) -> str | None:
-    """What makes two manifests different sweeps, in words. Device and versions do not."""
+    """What makes two manifests different sweeps, in words. Device, precision and versions do not."""
     if [model["name"] for model in stored["models"]] != [model["name"] for model in wanted["models"]]:
         return "other models"
     for old, new in zip(stored["models"], wanted["models"], strict=True):
@@ -115,10 +115,10 @@ def first_difference(stored: Manifest, wanted: Manifest) -> str | None:
     if len(old_plan["cells"]) != len(new_plan["cells"]):
         return "other methods, steps or eps"
     for old, new in (*zip(old_plan["cells"], new_plan["cells"], strict=True), (old_plan, new_plan)):
-        for name in old.keys() - {"cells"}:
+        for name in old.keys() - {"cells", "precision"}:
             if old[name] != new.get(name):
                 return f"{name} = {old[name]}, not {new.get(name)}"
-        for name in new.keys() - old.keys():
+        for name in new.keys() - old.keys() - {"precision"}:
             if new[name] is not None:
                 return f"no {name}"
     return None

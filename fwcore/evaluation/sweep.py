@@ -13,8 +13,12 @@ import torch
 from torch import Tensor, nn
 
 import fwcore
-from fwcore.attacks.inputs import checked_images
 from fwcore.attacks.search import images_in_flight
+from fwcore.data.datasets import open_dataset
+from fwcore.data.image_set import ImageSet
+from fwcore.data.inputs import checked_classes, checked_images, checked_limit
+from fwcore.data.intake import Intake, intake_of
+from fwcore.data.sources import is_source
 from fwcore.devices import DeviceLike, describe_hardware
 from fwcore.errors import InputError
 from fwcore.evaluation.chunk import Chunk
@@ -37,8 +41,8 @@ class Progress:
 @torch.inference_mode(False)
 def sweep(
     model: nn.Module | Classifier,
-    images: Tensor,
-    labels: Any,
+    images: Any,
+    labels: Any = None,
     *,
     methods: Sequence[str] | str = "fw",
     norm: str | None = None,
@@ -49,20 +53,39 @@ def sweep(
     out: str | Path | None = None,
     name: str = "model",
     device: DeviceLike = None,
+    limit: int | None = None,
+    check_accuracy: bool = True,
     distributed: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> SweepResult:
     """Accuracy after attack for every method, step count and ε.
 
+    `images` is a tensor beside `labels`, or a source of both: a name, a path, a Dataset or a DataLoader.
     With `out`, results are stored there and the same call resumes. With `distributed`, every rank
     that torchrun started makes this call and takes a share. `on_progress` cancels by raising.
     """
     plan = Plan.grid(methods, eps, steps, target, norm=norm, seed=seed, **options)
-    images = checked_images(images)
+    images, labels, classes = _data(images, labels, intake_of(model), limit)
     with torchrun_team(distributed) as team:
-        subject = Subject(name, prepare(model, images, team.device(device)), images, labels)
+        subject = Subject(name, prepare(model, images[:1], team.device(device)), images, labels, classes)
+        Intake(names=classes).check_class_count(subject.classifier.classes)
+        if check_accuracy:
+            subject.check_accuracy()
         return run_sweep([subject], plan, None if out is None else Path(out), on_progress, team)
+
+
+def _data(
+    images: Any, labels: Any, intake: Intake, limit: int | None
+) -> tuple[Tensor | ImageSet, Any, tuple[str, ...]]:
+    if is_source(images) == (labels is not None):
+        raise InputError("Give a sweep images with their labels, or one source of both, such as a folder or a Dataset.")
+    if is_source(images):
+        dataset = open_dataset(images, intake, limit)
+        return *dataset.test_set(limit), dataset.classes
+    images = checked_images(images)
+    labels = checked_classes("labels", labels, len(images), 1 << 31)
+    return images[: checked_limit(limit)], labels[:limit], ()
 
 
 def run_sweep(

@@ -10,6 +10,7 @@ from fwcore.attacks.settings import Settings
 from fwcore.models.defences import is_random
 from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, NORMS, STEP_RULE_TITLES, counted, format_eps
 
+NO_LABEL = "The picture has no label, so the model's own answer stands in for one."
 _STOPPED_BECAUSE = {
     StopReason.GAP: "It stopped early: the duality gap reached zero.",
     StopReason.SETTLED: "It stopped early: the loss had settled.",

@@ -51,7 +51,9 @@ def pixel_heatmap(levels: Tensor, unit: str) -> go.Figure:
 
 
 def probability_bars(before: Tensor, after: Tensor, classes: Sequence[str]) -> go.Figure:
-    names = [escape(name) for name in classes]
+    shown = torch.maximum(before, after).topk(min(len(classes), 10 if len(classes) <= 10 else 6)).indices.sort().values
+    before, after, names = before[shown], after[shown], [escape(classes[index]) for index in shown]
+    names = [name + " " * names[:place].count(name) for place, name in enumerate(names)]  # or their bars would merge
     bars = [
         {"type": "bar", "name": name, "x": names, "y": values.tolist(), "marker": {"color": colour}}
         for name, values, colour in (("Before", before, MUTED), ("After", after, FLIP))

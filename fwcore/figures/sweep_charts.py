@@ -13,6 +13,7 @@ from fwcore.evaluation.results import WORST_CASE, SweepResult
 from fwcore.figures.style import FLIP, HELD, MUTED, method_colour, screen_figure
 from fwcore.names import ALL_NORMS, format_eps, row_title
 
+MOST_CLASSES = 12
 _DASHES = (("solid", "-"), ("dash", "--"), ("dashdot", "-."), ("dot", ":"))
 
 
@@ -76,8 +77,9 @@ def accuracy_chart(rows: pd.DataFrame, norm: str) -> go.Figure:
 
 
 def per_class_chart(rows: pd.DataFrame, classes: list[str]) -> go.Figure:
-    """`rows` are one model's, method's and step count's."""
+    """`rows` are one model's, method's and step count's. Of many classes, the weakest are shown."""
     grid = rows.pivot_table(index="eps", columns="label", values="accuracy")
+    grid = grid[sorted(grid.mean().nsmallest(MOST_CLASSES).index)]
     heatmap = {
         "type": "heatmap",
         "z": grid.to_numpy(),

@@ -21,7 +21,7 @@ def csv(table: pd.DataFrame) -> bytes:
         # A spreadsheet would run a cell that starts like a formula.
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
-    return table.map(defused).to_csv(index=False, lineterminator="\n").encode()
+    return table.map(defused).to_csv(index=False, lineterminator="\n").encode(errors="replace")
 
 
 def latex(table: pd.DataFrame) -> bytes:

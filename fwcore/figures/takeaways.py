@@ -4,6 +4,7 @@ import io
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from fwcore.attacks.result import AttackResult
 from fwcore.attacks.settings import Settings
 from fwcore.data.image_files import to_bytes
 from fwcore.figures.perturbation import magnified
+from fwcore.models.pipelines import Pipeline
 from fwcore.names import format_eps
 
 UPLOAD_NAME = "original.png"
-_MOST_FRAMES, _ZOOM = 60, 8
+_MOST_FRAMES, _FRAME_SIDE = 60, 256
 
 
 def arrays(result: AttackResult) -> bytes:
@@ -53,11 +55,11 @@ def animation(result: AttackResult) -> bytes:
     """The image and its perturbation side by side, from the start to the best step."""
     assert result.trace is not None
     best = int(result.best_step)
-    frames = []
+    frames, zoom = [], max(1, _FRAME_SIDE // result.original.shape[2])
     for step in torch.linspace(0, best, min(best + 1, _MOST_FRAMES)).round().long():
         iterate = result.trace.iterate[step]
         pair = [rounded(result.original, iterate, result.settings)[0], magnified((iterate - result.original)[0])[0]]
-        frame = torch.cat(pair, 2).expand(3, -1, -1).repeat_interleave(_ZOOM, 1).repeat_interleave(_ZOOM, 2)
+        frame = torch.cat(pair, 2).expand(3, -1, -1).repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
         frames.append(Image.fromarray(frame.permute(1, 2, 0).numpy()))
     file = io.BytesIO()
     durations = [150] * (len(frames) - 1) + [1500]
@@ -76,35 +78,46 @@ def _chosen(result: AttackResult) -> dict[str, Any]:
     return core | {name: value for name, value in settings.items() if value != defaults[name]} | target
 
 
-def python_snippet(model: str, dataset: str, index: int | None, result: AttackResult) -> str:
-    """`index` is None for an upload, which the user saves as original.png."""
+def _how_to_load(pipeline: Pipeline) -> tuple[str, dict[str, Any]]:
+    """Its name and description as the host gave them, less the folders, which are no visitor's business."""
+    name, described = pipeline.name, dict[str, Any]()
+    for spec in pipeline.specs:
+        described |= {key: value for key, value in spec.arguments.items() if value is not None}
+        name = name.replace(spec.name, described.pop("model", spec.name))
+    paths = {key: Path(described[key]).name for key in ("weights", "data", "classes") if key in described}
+    return name, described | {
+        key: path for key, path in paths.items() if "," not in str(described[key]) or key != "classes"
+    }
+
+
+def python_snippet(pipeline: Pipeline, index: int | None, result: AttackResult) -> str:
+    """`index` is None for a picture that the user saves as original.png."""
     keywords = ", ".join(
         f"{name}={format_eps(value) if name == 'eps' else repr(value)}" for name, value in _chosen(result).items()
     )
-    source = f"images, labels = fwcore.load_dataset({dataset!r}, limit=1, start={index})"
-    if index is None:
-        source = f"images, labels = pil_to_tensor(Image.open({UPLOAD_NAME!r}))[None] / 255, None"
+    name, described = _how_to_load(pipeline)
+    data = described.pop("data", None)
+    source = (
+        f"fwcore.load_dataset({data or pipeline.dataset.name!r}, limit=1, start={index}{', model=model' * bool(data)})"
+    )
     return "\n".join(
         [
-            "import fwcore"
-            + "\nfrom PIL import Image\nfrom torchvision.transforms.functional import pil_to_tensor" * (index is None),
+            "import fwcore",
             "",
-            f"model = fwcore.load_model({model!r})",
-            source,
+            f"model = fwcore.load_model({name!r}{''.join(f', {key}={value!r}' for key, value in described.items())})",
+            "images, labels = " + (f"fwcore.load_image({UPLOAD_NAME!r}), None" if index is None else source),
             f"result = fwcore.attack(model, images, labels, {keywords})",
             "print(result.success, result.prediction, result.nnz)",
         ]
     )
 
 
-def command_line(model: str, index: int | None, result: AttackResult) -> str:
-    words = [
-        "fwcore",
-        "attack",
-        "--model",
-        model,
-        *(["--image", UPLOAD_NAME] if index is None else ["--index", str(index)]),
-    ]
+def command_line(pipeline: Pipeline, index: int | None, result: AttackResult) -> str:
+    model, described = _how_to_load(pipeline)
+    words = ["fwcore", "attack", "--model", model]
+    for name, value in described.items():
+        words += [f"--{name.replace('_', '-')}", ",".join(map(str, value)) if isinstance(value, list) else value]
+    words += ["--image", UPLOAD_NAME] if index is None else ["--index", str(index)]
     for name, value in _chosen(result).items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):

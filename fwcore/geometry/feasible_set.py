@@ -1,7 +1,7 @@
 """What every feasible set offers. Vectors are flat: [images, values]."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -18,9 +18,31 @@ def rescaled(vectors: Tensor) -> Tensor:
     return vectors / vectors.abs().amax(1, keepdim=True).clamp_min(TINY)
 
 
+def unit_rows(vectors: Tensor) -> Tensor:
+    """Each row with a Euclidean length of 1, or 0 if it had none."""
+    scaled = rescaled(vectors)
+    return scaled.div_(torch.linalg.vector_norm(scaled, dim=1, keepdim=True).clamp_min(TINY))
+
+
 def room_along(sign: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """How far each value may move from 0 in the direction of its `sign`, within the bounds."""
     return torch.maximum(upper * sign, lower * sign)
+
+
+def best_few(
+    worth: Tensor, room: Tensor, suffice: Callable[[Tensor, Tensor], Tensor], guess: int
+) -> tuple[Tensor, ...]:
+    """The highest worths that have room, in order, with their rooms and places: as many as `suffice` asks for.
+
+    Sorting every value would be the cost, and a few usually do.
+    """
+    worth, size, count = worth * room.sign(), worth.shape[1], max(1, guess)
+    while True:
+        ranked, places = worth.topk(count := min(size, count))
+        rooms = room.gather(1, places)
+        if count == size or bool((suffice(ranked, rooms) | (ranked[:, -1:] == 0)).all()):
+            return ranked, rooms, places
+        count *= 4
 
 
 class FeasibleSet(PerImage, ABC):
@@ -28,11 +50,12 @@ class FeasibleSet(PerImage, ABC):
 
     order: ClassVar[float]
 
-    def __init__(self, originals: Tensor, eps: float, box: bool = True) -> None:
-        self.eps = eps
+    def __init__(self, originals: Tensor, eps: float | Tensor, box: bool = True) -> None:
+        """`eps` is one radius, or a column with one for each image."""
+        self.eps = torch.as_tensor(eps).to(originals).expand(len(originals), 1)
         # No coordinate of any ball exceeds eps, so these bounds serve the plain ball too.
-        self.lower = (-originals).clamp_min(-eps) if box else torch.full_like(originals, -eps)
-        self.upper = (1 - originals).clamp_max(eps) if box else torch.full_like(originals, eps)
+        self.lower = (-originals).clamp_min_(-self.eps) if box else (-self.eps).expand_as(originals)
+        self.upper = (1 - originals).clamp_max_(self.eps) if box else self.eps.expand_as(originals)
 
     @abstractmethod
     def oracle(self, gradient: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY, room_along
+from fwcore.geometry.feasible_set import TINY, best_few, room_along
 from fwcore.per_image import dot
 
 
@@ -18,14 +18,8 @@ def shortest_step(normal: Tensor, gain: Tensor, lower: Tensor, upper: Tensor, no
 
 
 def _greedy(worth: Tensor, gain: Tensor, room: Tensor) -> Tensor:
-    size, count = worth.shape[1], 16
-    while True:
-        count = min(size, 4 * count)
-        ranked, order = (worth * room.sign()).topk(count)
-        rooms = room.gather(1, order)
-        gained = (ranked * rooms).cumsum(1)
-        if count == size or bool(((gained[:, -1:] >= gain) | (ranked[:, -1:] == 0)).all()):
-            break
+    ranked, rooms, order = best_few(worth, room, lambda ranked, rooms: dot(ranked, rooms)[:, None] >= gain, 64)
+    gained = (ranked * rooms).cumsum(1)
     wanted = (gain - torch.nn.functional.pad(gained[:, :-1], (1, 0))).clamp_min(0)
     return torch.zeros_like(worth).scatter_(1, order, (wanted / ranked.clamp_min(TINY)).minimum(rooms))
 

@@ -6,28 +6,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY, FeasibleSet, room_along
+from fwcore.geometry.feasible_set import TINY, FeasibleSet, best_few, room_along
 
 _BISECTIONS = 22
+
+
+def top_signs(gradient: Tensor, count: Tensor) -> Tensor:
+    """The unit ball's oracle with each value capped at 1/count: the signs of the largest `count`, with norm 1."""
+    fewest, most = map(int, count.aminmax())
+    _, places = gradient.abs().topk(most, sorted=fewest < most)
+    signs = gradient.gather(1, places).sign_() * (torch.arange(most, device=count.device) < count)
+    return torch.zeros_like(gradient).scatter_(1, places, signs / signs.abs().sum(1, keepdim=True).clamp_min(1))
 
 
 class L1Set(FeasibleSet):
     order = 1.0
 
     def oracle(self, gradient: Tensor) -> Tensor:
-        room = self.room(gradient)
-        worth = gradient.abs() * room.sign()
-        size = gradient.shape[1]
-        # Sorting every value is the cost; a few usually hold enough room for the whole budget.
-        count = min(size, 4 * math.ceil(self.eps) or 1)
-        while True:
-            ranked, order = worth.topk(count)
-            rooms = room.gather(1, order)
-            spent = rooms.cumsum(1)
-            if count == size or bool(((spent[:, -1] >= self.eps) | (ranked[:, -1] == 0)).all()):
-                break
-            count = min(size, 4 * count)
-        spent_before = torch.nn.functional.pad(spent[:, :-1], (1, 0))
+        _, rooms, order = best_few(
+            gradient.abs(),
+            self.room(gradient),
+            lambda _, rooms: rooms.sum(1, keepdim=True) >= self.eps,
+            4 * math.ceil(self.eps.max()),
+        )
+        spent_before = torch.nn.functional.pad(rooms.cumsum(1)[:, :-1], (1, 0))
         amounts = (self.eps - spent_before).clamp_min(0).minimum(rooms)
         return torch.zeros_like(gradient).scatter_(1, order, amounts * gradient.gather(1, order).sign())
 
@@ -53,9 +55,7 @@ class L1Set(FeasibleSet):
         # One value a step is too slow and all of them too thin: move the best few that have room.
         sign = gradient.sign()
         movable = room_along(sign, self.lower - delta, self.upper - delta) > 0
-        worth, order = (gradient.abs() * movable).topk(math.ceil(share * gradient.shape[1]), sorted=False)
-        signs = sign.gather(1, order) * worth.sign()
-        return torch.zeros_like(gradient).scatter_(1, order, signs / signs.abs().sum(1, keepdim=True).clamp_min(1))
+        return top_signs(gradient * movable, torch.full_like(self.eps, math.ceil(share * gradient.shape[1])))
 
     @staticmethod
     def _draw_from_unit_ball(generator: np.random.Generator, size: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY, FeasibleSet, rescaled
+from fwcore.geometry.feasible_set import TINY, FeasibleSet, rescaled, unit_rows
 
 _LARGEST_SCALE = 1e18  # its square still fits float32
 
@@ -19,7 +19,7 @@ class L2Set(FeasibleSet):
         return self._stretch(point, 1.0)
 
     def steepest(self, gradient: Tensor, delta: Tensor, share: float) -> Tensor:
-        return torch.nn.functional.normalize(rescaled(gradient))
+        return unit_rows(gradient)
 
     def _stretch(self, direction: Tensor, limit: float) -> Tensor:
         # Solve for t with the values at the wall held there. t only grows, so the set at the wall

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fwcore.models.outputs import scores_in
+
 CIFAR_MEAN = (0.4914, 0.4822, 0.4465)
 CIFAR_STD = (0.2023, 0.1994, 0.2010)
 
@@ -35,8 +37,7 @@ class Preprocessed(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.network(self.normalise(self.resize(images)))
-        return logits
+        return scores_in(self.network(self.normalise(self.resize(images))))
 
 
 def logistic_regression() -> Preprocessed:

@@ -1,43 +1,35 @@
 """A caller's model, made ready for attack."""
 
+import copy
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
-from fwcore.devices import DeviceLike, has_fast_bfloat16, keep_freed_memory, resolve_device
+from fwcore.data.intake import intake_of
+from fwcore.devices import DeviceLike, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
-from fwcore.models.defences import defences_in, gives_probabilities
+from fwcore.models.defences import defences_in
+from fwcore.models.outputs import SoftmaxWatch, checked_scores, gives_probabilities, scores_in
 from fwcore.models.passes import Pass, during
-from fwcore.models.tuning import frozen_copy, tuned_copy
+from fwcore.models.tuning import tuned
+from fwcore.models.tuning.replay import REPLAY_ERRORS, Replay
+from fwcore.models.user_code import described
 
 VERDICT_DRAWS = 15
 _FIRST_DRAW = Pass((0,))
 # An attack's draws have three numbers, so it never sees the coins that judge it.
 _VERDICT_PASSES = [Pass((0, 0, 0, draw + 1)) for draw in range(VERDICT_DRAWS)]
-_CPU_ACTIVATION_BYTES = 140 << 20  # larger batches fall out of the cache and run slower
+_CPU_ACTIVATION_BYTES = 400 << 20
+_CPU_TENSOR_BYTES = 16 << 20  # larger ones fall out of the cache and run slower
 _GPU_ACTIVATION_BYTES = 4 << 30
 _LARGEST_BATCH = 1024
 
 
-class _SoftmaxWatch(TorchFunctionMode):
-    """Remembers what went into the last softmax, since log(p) is lost once p underflows."""
-
-    logits: Tensor | None = None
-    probabilities: Tensor | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in ("softmax", "special_softmax") and args:
-            self.logits, self.probabilities = args[0], output
-        return output
-
-
-def _is_out_of_memory(error: RuntimeError) -> bool:
+def _is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an exception class for this; the CPU and MPS allocators say it in words.
     return isinstance(error, torch.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "can't allocate memory")
@@ -58,78 +50,82 @@ class Classifier:
         self.shape = sample.shape[1:]
         sample = sample[:1].detach().to(self.device, torch.float32, copy=True)
         self.original = model if self._usable_as_it_is(model) else self._eval_copy(model)
+        self.intake = intake_of(model)
         self.defences = defences_in(model)
-        with torch.no_grad():
-            output, *others = (self._probe(sample, Pass((draw,))) for draw in range(3))
-            self.classes = output.shape[1]
-            self.random = any(not torch.allclose(output, other) for other in others)
-            self.gives_probabilities = gives_probabilities(output)
-            with during(Pass((0,))):
-                self._tuned = tuned_copy(self.original, sample, output) if tune else self.original
-        self._sample = sample
-        self.batch_size = self._choose_batch_size(sample)
+        self._is_tuned = tune
+        self._tuned = tuned(self.original, sample) if tune else self.original
+        if isinstance(self._tuned, Replay):
+            output, sizes, self.random = self._tuned.tape.scores, self._tuned.tape.sizes, False
+        else:
+            (output, sizes), *others = (self._probe(sample, Pass((draw,))) for draw in range(3))
+            self.random = any(not torch.allclose(output, other) for other, _ in others)
+        self.classes, self.gives_probabilities = output.shape[1], gives_probabilities(output)
+        fitting = _GPU_ACTIVATION_BYTES // sum(sizes)
+        if self.device.type == "cpu":
+            fitting = min(_CPU_ACTIVATION_BYTES // sum(sizes), _CPU_TENSOR_BYTES // max(sizes))
+        self.batch_size = max(2, min(_LARGEST_BATCH, fitting))
 
     def _usable_as_it_is(self, model: nn.Module) -> bool:
-        return not any(getattr(module, "training", False) for module in model.modules()) and all(
+        modules = list(model.modules())
+        # One walk over the modules: .parameters() and .buffers() would each make another.
+        tensors = (tensor for module in modules for tensor in (*module._parameters.values(), *module._buffers.values()))
+        return not any(getattr(module, "training", False) for module in modules) and all(
             tensor.device == self.device and (tensor.dtype == torch.float32 or not tensor.is_floating_point())
-            for tensor in (*model.parameters(), *model.buffers())
+            for tensor in tensors
+            if tensor is not None
         )
 
     def _eval_copy(self, model: nn.Module) -> nn.Module:
+        """It shares the weights' memory and never writes to it."""
+        shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.parameters()}
         try:
-            return frozen_copy(model, self.device)
+            return copy.deepcopy(model, shared).eval().to(self.device, torch.float32)
         except (RuntimeError, TypeError) as error:
             raise InputError(
                 f"This model cannot be copied; put it in eval mode, in float32, on {self.device} before the attack."
             ) from error
 
-    def _probe(self, sample: Tensor, forward_pass: Pass) -> Tensor:
+    @torch.enable_grad()
+    def _probe(self, sample: Tensor, forward_pass: Pass) -> tuple[Tensor, list[int]]:
+        """The output for the sample, and the bytes of each tensor that its gradient would need."""
+        saved = {0: sample.nbytes}
+
+        def note(tensor: Tensor) -> Tensor:
+            if not (tensor if tensor._base is None else tensor._base).is_leaf:  # weights are saved whatever the batch
+                saved[tensor.data_ptr()] = tensor.nbytes
+            return tensor.detach()
+
         try:
-            with during(forward_pass):
-                output = self.original(sample.clone())
-        except (RuntimeError, AssertionError) as error:
+            with during(forward_pass), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                output = scores_in(self.original(sample.detach().requires_grad_().clone())).detach()
+        except InputError:
+            raise
+        except Exception as error:
             size = "×".join(map(str, self.shape))
-            raise InputError(f"The model cannot read {size} images ({str(error).splitlines()[0]}).") from error
-        if not isinstance(output, Tensor) or output.ndim != 2 or output.shape[1] < 2:
-            raise InputError("The model must return one tensor of logits, [images, classes], with two or more classes.")
-        if output.isnan().any():
-            raise InputError("The model returns NaN on a clean image; check its weights and normalisation.")
-        return output
-
-    def _choose_batch_size(self, sample: Tensor) -> int:
-        def saved_bytes(count: int) -> int:
-            saved: dict[int, int] = {}
-
-            def note(tensor: Tensor) -> Tensor:
-                saved[len(saved) if tensor.is_mkldnn else tensor.data_ptr()] = tensor.numel() * tensor.element_size()
-                return tensor.detach()
-
-            with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-                self.logits(sample.repeat(count, 1, 1, 1).requires_grad_())
-            return sum(saved.values())
-
-        # The difference leaves out the weights, which are saved whatever the batch.
-        footprint = max(0, saved_bytes(2) - saved_bytes(1)) + sample.nbytes
-        budget = _CPU_ACTIVATION_BYTES if self.device.type == "cpu" else _GPU_ACTIVATION_BYTES
-        return max(2, min(_LARGEST_BATCH, budget // footprint))
+            raise InputError(
+                f"The model cannot read {size} images ({described(error)}); check its input size."
+            ) from error
+        return checked_scores(output), list(saved.values())
 
     def logits(self, images: Tensor, forward_pass: Pass = _FIRST_DRAW, coarse: bool = False) -> Tensor:
-        """Differentiable logits from the tuned path; `coarse` ones are computed in bfloat16."""
-        with torch.autocast(self.device.type, torch.bfloat16) if coarse else nullcontext():
-            return self._logits_of(self._tuned, images, forward_pass)
+        """Differentiable logits from the tuned path; `coarse` ones are mostly computed in bfloat16."""
+        if self._tuned is not self.original:
+            try:
+                return self._logits_of(self._tuned, images, replace(forward_pass, coarse=coarse))
+            except REPLAY_ERRORS as error:
+                if _is_out_of_memory(error):
+                    raise
+                # The recording did not hold for this batch. A fault of the model itself is raised again below.
+                self._tuned, self.has_coarse_path = self.original, False
+                return self.logits(images, forward_pass)
+        # Training attacks a model whose weights keep changing, which no recording can follow.
+        with torch.autocast(self.device.type, torch.bfloat16) if coarse and not self._is_tuned else nullcontext():
+            return self._logits_of(self.original, images, forward_pass)
 
     @cached_property
     def has_coarse_path(self) -> bool:
-        """Whether bfloat16 is both faster and faithful. Only measured on CPUs, so only used there."""
-        convolutional = any(weight.ndim == 4 for weight in self._tuned.parameters())
-        if self.random or self.device.type != "cpu" or not (convolutional and has_fast_bfloat16(self.device)):
-            return False
-        try:
-            with torch.no_grad():
-                exact, coarse = self.logits(self._sample), self.logits(self._sample, coarse=True)
-        except (RuntimeError, TypeError):
-            return False
-        return bool((coarse - exact).abs().max() <= 0.02 * (exact.max() - exact.min()))
+        replays = (module for module in self._tuned.modules() if isinstance(module, Replay))
+        return not self.random and any(replay.has_coarse_path for replay in replays)
 
     @torch.no_grad()
     def judge(self, images: Tensor) -> Tensor:
@@ -147,14 +143,11 @@ class Classifier:
         images = images.clone()  # some models normalise their input in place
         if not self.gives_probabilities:
             with during(forward_pass):
-                logits: Tensor = model(images)
-            return logits.float()
-        with during(forward_pass), _SoftmaxWatch() as watch:
-            output: Tensor = model(images)
-        before_softmax: Tensor | None = watch.logits
-        if before_softmax is not None and watch.probabilities is output:
-            return before_softmax.float()
-        return output.float().clamp_min(torch.finfo(torch.float32).tiny).log()
+                return scores_in(model(images)).float()
+        with during(forward_pass), SoftmaxWatch() as watch:
+            probabilities = scores_in(model(images))
+        logits: Tensor = watch.logits_behind(probabilities)
+        return logits
 
     def in_batches(self, function: Callable[[slice], tuple[Tensor, ...]], count: int) -> tuple[Tensor, ...]:
         """Join `function`'s outputs over `count` rows. Running out of memory halves the batch."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fwcore.errors import InputError
+from fwcore.models.outputs import gives_probabilities, scores_in
 from fwcore.models.passes import coins, uses_bpda
 
 
@@ -134,8 +135,7 @@ class Defended(nn.Module):
         self.training = False  # not .eval(), which would change the caller's model
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.model(self.defences(images))
-        return logits
+        return scores_in(self.model(self.defences(images)))
 
 
 def defend(model: nn.Module, *defences: str) -> Defended:
@@ -147,10 +147,6 @@ def defences_in(model: nn.Module) -> tuple[str, ...]:
     names = {kind.build: name for name, kind in DEFENCES.items()}
     found = (module for module in model.modules() if isinstance(module, Defence))
     return tuple(f"{names[type(defence)]}:{defence.strength:g}" for defence in found if type(defence) in names)
-
-
-def gives_probabilities(output: Tensor) -> bool:
-    return bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-4).all())
 
 
 class Ensemble(nn.Module):
@@ -169,6 +165,6 @@ class Ensemble(nn.Module):
         return f"weights={self.weights}"
 
     def forward(self, images: Tensor) -> Tensor:
-        outputs = (member(images.clone()) for member in self.members)
+        outputs = (scores_in(member(images.clone())) for member in self.members)
         logs = (out.clamp_min(1e-37).log() if gives_probabilities(out) else out.log_softmax(1) for out in outputs)
         return torch.stack([weight * log for weight, log in zip(self.weights, logs, strict=True)]).sum(0)

@@ -1,4 +1,4 @@
-"""What the attack tells a defence about the current forward pass, whatever wraps it in between."""
+"""What the attack tells a defence or a tuned model about the current forward pass, whatever wraps it in between."""
 
 import zlib
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from torch import Tensor
 class Pass:
     draw: tuple[int, ...] | None = None  # fixes a random defence's coins; None tosses fresh ones
     bpda: bool = True  # whether gradients skip over steps that have none
+    coarse: bool = False  # whether a tuned model may compute in bfloat16
 
 
 current_pass: ContextVar[Pass | None] = ContextVar("current_pass", default=None)
@@ -31,6 +32,10 @@ def during(forward_pass: Pass) -> Iterator[None]:
 
 def uses_bpda() -> bool:
     return (current_pass.get() or Pass()).bpda
+
+
+def is_coarse() -> bool:
+    return (current_pass.get() or Pass()).coarse
 
 
 def coins(images: Tensor) -> list[np.random.Generator]:

@@ -27,3 +27,7 @@ class HeadRecipe:
 
     images: int
     weight_decay: float
+
+
+# For a model from outside the catalogue, which may already be trained.
+FINE_TUNING = Recipe(epochs=5, learning_rate=1e-3, optimiser="adam", weight_decay=0.0, batch_size=64)

@@ -1,5 +1,6 @@
-"""Training the bundled models. An interrupted run resumes from its last epoch."""
+"""Training a model. An interrupted run resumes from its last epoch."""
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,18 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
 
-from fwcore.data.datasets import load_dataset
+from fwcore.data.datasets import Dataset, PublicDataset, load_dataset
+from fwcore.data.inputs import checked_classes
 from fwcore.devices import DeviceLike, has_fast_bfloat16, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
 from fwcore.models.architectures import Preprocessed, ProbedTransformer
-from fwcore.models.catalogue import MODELS, build_model, load_network, model_spec, trained_part
-from fwcore.models.recipes import HeadRecipe, Recipe
+from fwcore.models.catalogue import MODELS, ModelSpec, build_model, load_network, trained_part
+from fwcore.models.recipes import FINE_TUNING, HeadRecipe, Recipe
 from fwcore.models.weights import compact, write_weights
 from fwcore.paths import written_whole
 
 Perturb = Callable[[Tensor, Tensor, int, bool], Tensor]  # (images, labels, seed, whether to steer in bfloat16)
 InnerStep = Callable[[nn.Module, Tensor, dict[str, Any]], Perturb]
 
+_MOST_GIGABYTES = 4
 _FEATURES_PER_SAVE = 500
 _CLOSE_CALL = 1.0  # logits; far above bfloat16's error in the ViTs
 
@@ -45,7 +48,7 @@ class _Progress:
 
 
 def train(
-    name: str,
+    spec: ModelSpec,
     out: Path,
     *,
     epochs: int | None = None,
@@ -54,13 +57,13 @@ def train(
     adversary: dict[str, Any] | None = None,
     inner_step: InnerStep | None = None,
 ) -> tuple[Path, float]:
-    """Train `name` into the folder `out`; return the weight file and its test accuracy.
+    """Train into the folder `out`; return the weight file and its test accuracy.
 
     `limit` cuts both the training and the test set, for a quick trial. `adversary` replaces the recipe's
     attack, which `inner_step` carries out: attacks import models, so it cannot be imported here.
     """
-    spec, target = model_spec(name), resolve_device(device)
-    recipe = spec.recipe
+    name, target = re.sub(r"[^\w.-]", "-", spec.name), resolve_device(device)
+    recipe = spec.recipe or (FINE_TUNING if spec.complete else None)
     if recipe is None:
         trainable = ", ".join(key for key, other in MODELS.items() if other.recipe)
         raise InputError(f"{name} is a public checkpoint and has no recipe; choose from {trainable}.")
@@ -77,18 +80,18 @@ def train(
         raise InputError(f"{path} already exists; move it or choose another --out.")
 
     train_limit = min(limit or recipe.images, recipe.images) if isinstance(recipe, HeadRecipe) else limit
-    images, labels = (part.to(target) for part in load_dataset(spec.dataset, train_limit, split="train"))
-    test_images, test_labels = (part.to(target) for part in load_dataset(spec.dataset, limit))
+    images, labels, test_images, test_labels = (part.to(target) for part in _splits(spec.dataset, train_limit, limit))
+    checked_classes("labels", labels, len(labels), len(spec.dataset.classes))
     card = {"model": name, "recipe": asdict(recipe), "train_images": len(images), "test_images": len(test_images)}
     progress = _Progress(out / f"{name}.unfinished.pt", card, target)
-    model = build_model(spec).to(target)
+    model = (load_network(spec) if spec.weights else build_model(spec)).to(target).requires_grad_()
     keep_freed_memory()
 
     if isinstance(recipe, HeadRecipe):
         _fit_head(trained_part(model), _features(model, images, progress, "train"), labels, recipe)
     else:
-        if recipe.start_from:
-            model.load_state_dict(load_network(recipe.start_from).state_dict())
+        if recipe.start_from and not spec.weights:
+            model.load_state_dict(load_network(MODELS[recipe.start_from]).state_dict())
         perturb = None
         if recipe.adversary:
             assert inner_step is not None
@@ -102,6 +105,18 @@ def train(
     write_weights(path, state, card | {"accuracy": accuracy, "torch": str(torch.__version__)})
     progress.path.unlink()
     return path, accuracy
+
+
+def _splits(dataset: Dataset, train_limit: int | None, test_limit: int | None) -> tuple[Tensor, ...]:
+    """A user's own images have no test split, so a tenth of them is held out."""
+    if isinstance(dataset, PublicDataset):
+        return *load_dataset(dataset.name, train_limit, split="train"), *load_dataset(dataset.name, test_limit)
+    images, labels = dataset.test_set(train_limit)
+    if len(labels) < 10 or images[:1].nbytes * len(labels) > _MOST_GIGABYTES << 30:
+        raise InputError(f"Training needs from 10 images to {_MOST_GIGABYTES} GB of them, in memory; change --limit.")
+    held_out = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)) % 10 == 0
+    pixels = images[:]
+    return pixels[~held_out], labels[~held_out], pixels[held_out], labels[held_out]
 
 
 def _descend(

@@ -16,7 +16,10 @@ FORMAT_VERSION = 1
 
 def compact(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Halve the file: matrices and kernels go to float16; batch-norm statistics need float32's range."""
-    return {key: (value.half() if value.ndim > 1 else value).contiguous().cpu() for key, value in state.items()}
+    return {
+        key: (value.half() if value.ndim > 1 and value.is_floating_point() else value.clone()).contiguous().cpu()
+        for key, value in state.items()
+    }
 
 
 def write_weights(path: Path, state: dict[str, Tensor], card: dict[str, Any]) -> None:

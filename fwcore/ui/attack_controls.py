@@ -7,6 +7,7 @@ import streamlit as st
 from fwcore.attacks.settings import Settings
 from fwcore.data.datasets import Dataset
 from fwcore.evaluation.budgets import default_eps, eps_ladder
+from fwcore.models.catalogue import MODELS, ModelSpec
 from fwcore.names import ALL_NORMS, METHODS, format_eps
 from fwcore.ui.image_controls import IMAGE_FIELDS, index_and_upload, model_picker, thumbnails
 from fwcore.ui.live_attack import Request
@@ -57,7 +58,7 @@ def _bound(name: str, **resets: object) -> dict[str, Any]:
     return state.bind(name, step=None, **resets)
 
 
-def _after_new_model(before: str, same_data: bool) -> dict[str, Any]:
+def _after_new_model(before: ModelSpec, same_data: bool) -> dict[str, Any]:
     # An ε that the user chose is kept, to compare models on the same data.
     chosen = same_data and state["eps"] != default_eps(before, state["norm"])
     return {"step": None} | ({} if chosen else {"eps": None}) | ({} if same_data else {"target": None})
@@ -84,8 +85,10 @@ def _method_and_budget() -> None:
     if info.minimises_norm:
         st.caption("No budget ε: this method looks for the smallest change that flips the image.")
     else:
-        eps = state["eps"] = default_eps(state["model"], state["norm"]) if state["eps"] is None else state["eps"]
-        ladder = sorted({*eps_ladder(state["model"], state["norm"]), eps})
+        eps = state["eps"] = (
+            default_eps(MODELS[state["model"]], state["norm"]) if state["eps"] is None else state["eps"]
+        )
+        ladder = sorted({*eps_ladder(MODELS[state["model"]], state["norm"]), eps})
         st.select_slider("Budget ε", ladder, format_func=format_eps, **_bound("eps"))
         st.caption(f"ε = {eps:.4g} in pixel units (0 to 1), or {eps * 255:.5g} grey levels (0 to 255).")
     state["steps"] = state["steps"] or info.steps
@@ -100,5 +103,5 @@ def _more_settings(dataset: Dataset) -> Settings:
         st.toggle("Stop at the first flip", **_bound("early_stop"))
         st.toggle("Ring the changed pixels", help=f"When there are at most {MOST_RINGS}.", **state.bind("rings"))
     options |= {name: state[name] for name in ("method", "norm", "steps", "box", "early_stop")}
-    options |= pipeline_panel(state, dataset.name, step=None)
+    options |= pipeline_panel(state, dataset, step=None)
     return Settings.of(**options, eps=None if METHODS[state["method"]].minimises_norm else state["eps"])

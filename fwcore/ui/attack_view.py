@@ -10,7 +10,7 @@ from torch import Tensor
 from fwcore.attacks.eight_bit import rounded
 from fwcore.attacks.method import StepKind
 from fwcore.attacks.trace import Trace
-from fwcore.evaluation.verdict import threat_model_of, verdict_of
+from fwcore.evaluation.verdict import NO_LABEL, threat_model_of, verdict_of
 from fwcore.figures import attack_charts
 from fwcore.geometry.halfspace import sizes
 from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, counted
@@ -77,7 +77,7 @@ def _finished(request: Request, finished: Finished) -> None:
             _scrubber(moment, last, best)
     _charts(request, moment, int(result.flip_step), max(last, 1))
     take_away(request.pipeline.name, request.source, result, finished.saved.pixels[0], int(finished.saved.prediction))
-    own_label = " The picture has no label, so the model's own answer stands in for one." * bool(request.source.upload)
+    own_label = f" {NO_LABEL}" * bool(request.source.upload or not request.dataset.labelled)
     st.caption(f"{threat_model_of(result)}.{own_label}")
     state.store()
 
@@ -124,6 +124,8 @@ def _charts(request: Request, moment: _Moment, flip_step: int, last_step: int) -
     else:
         size = sizes((trace.iterate - moment.original).flatten(1), settings.norm)
         aim = "The result is the smallest that flips." if settings.minimises_norm else "It may not pass ε."
+        if settings.method == "auto":
+            aim = "It explores beyond ε, but only steps within ε count."
         charts["Size of the change"] = (f"Its {ALL_NORMS[settings.norm]} norm. {aim}", curve(size))
     if "searches" in METHODS[settings.method].options:
         note = "The weight of the margin against the size. The attack searches for the least that flips."

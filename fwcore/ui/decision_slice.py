@@ -7,6 +7,7 @@ from fwcore.errors import InputError
 from fwcore.evaluation.budgets import default_eps
 from fwcore.evaluation.lessons import Slice, decision_slice
 from fwcore.figures.lesson_charts import slice_chart
+from fwcore.models.catalogue import MODELS
 from fwcore.models.pipelines import Pipeline
 from fwcore.names import format_eps
 from fwcore.ui import resources, shell
@@ -29,7 +30,7 @@ def slice_lesson(state: UrlState) -> None:
     with st.sidebar:
         model_picker(state, lambda before, same_data: {})
         index_and_upload(state)
-    eps = default_eps(state["model"], "l2")
+    eps = default_eps(MODELS[state["model"]], "l2")
     request = Request(Pipeline.parse(state["model"]), thumbnails(state), None, Settings.of("fw", "l2", eps=eps))
     note = (
         f"Each colour is the model's answer on a plane through the image. δ is a Frank-Wolfe attack with ℓ2 ≤ "

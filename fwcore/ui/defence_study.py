@@ -40,24 +40,26 @@ class Study:
 
 
 def run_study(request: StudyRequest, job: Job[Study]) -> Study:
-    dataset, main = request.pipeline.dataset.name, request.pipeline.members[0][0]
-    pixels, labels = resources.test_images(dataset, list(range(request.images)))
-    images, study = pixels / 255, Study()
+    dataset, main = request.pipeline.dataset, request.pipeline.specs[0].name
+    (images, labels), study = resources.first_images(dataset, request.images), Study()
     threat: dict[str, Any] = {"norm": request.norm, "eps": request.eps, "steps": request.steps, "seed": request.seed}
-    bundled = [name for name, spec in MODELS.items() if spec.dataset == dataset and not spec.download]
+    bundled = [name for name, spec in MODELS.items() if spec.dataset is dataset and spec.recipe and not spec.download]
+    surrogate = main if request.pipeline.defences else next((name for name in bundled if name != main), None)
 
     resources.classifier(request.pipeline.name)  # any download comes before the job takes its turn
     diagnosis = diagnose(
         resources.classifier(request.pipeline.name),
         images,
         labels,
-        surrogate=resources.classifier(main if request.pipeline.defences else next(n for n in bundled if n != main)),
+        surrogate=resources.classifier(surrogate) if surrogate else None,
         on_progress=lambda so_far: job.report(Study(so_far)),
         **threat,
     )
     study = Study(diagnosis)
+    if dataset.name not in STANDARD_AND_ROBUST:
+        return study
     threat["heartbeat"] = lambda: job.report(study)
-    pair = STANDARD_AND_ROBUST[dataset]
+    pair = STANDARD_AND_ROBUST[dataset.name]
     trained = {
         name: attack(resources.classifier(name), images, labels, method="pgd", early_stop=True, **threat)
         for name in pair

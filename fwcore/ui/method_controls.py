@@ -12,7 +12,7 @@ from fwcore.ui.url_state import UrlState, choice, number, whole
 MAX_RESTARTS = 10
 METHOD_FIELDS = {
     "loss": choice(LOSS_TITLES, "ce"),
-    "target": whole(0, 9, None),
+    "target": whole(0, 100_000, None),
     "step_rule": choice(STEP_RULE_TITLES, None),
     "restarts": whole(1, MAX_RESTARTS, 1),
     "confidence": number(0, 100, None),
@@ -40,6 +40,9 @@ def method_options(state: UrlState, methods: Sequence[str], classes: Sequence[st
         "unit": _picker("Count", UNITS, UNITS["value"]),
         "rule": _picker("Decision rule", EAD_RULES, EAD_RULES["l1"]),
     }
+    if state["target"] is not None and state["target"] >= len(classes):
+        state["target"] = None
+        st.warning("The link's target is not a class of this model, so any wrong class will do.")
     bound = state.bind("target", **resets)
     st.selectbox("Target class", range(len(classes)), None, classes.__getitem__, placeholder="Any wrong class", **bound)
     own = [name for name in controls if any(name in METHODS[method].options for method in methods)]

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from fwcore.data.datasets import DATASETS, bundled_count
+from fwcore.data.datasets import DATASETS
 from fwcore.evaluation.paper import gallery
 from fwcore.evaluation.paper.comparison import conclusions
 from fwcore.evaluation.paper.protocol import EXPERIMENTS
@@ -102,14 +102,13 @@ def _record_view(record: Record, origin: str) -> None:
 
 def _gallery(record: Record) -> None:
     dataset = DATASETS["cifar10"]
-    at_hand = dataset.sizes["test"] if dataset.remote("test").path.exists() else bundled_count(dataset.name)
-    flips = [flip for flip in record["rows"] if flip["index"] < at_hand]
+    flips = [flip for flip in record["rows"] if flip["index"] < dataset.at_hand]
     if hidden := len(record["rows"]) - len(flips):
         st.info(f"{hidden} more appear once the CIFAR-10 test set is here: run `fwcore fetch cifar10`.")
     for column, series in zip(st.columns(3, border=True), gallery.PLAN.series, strict=True):
         column.subheader(METHODS[series.method].title, anchor=False)
         for flip in (flip for flip in flips if flip["method"] == series.method):
-            original = resources.test_images(dataset.name, [flip["index"]])[0][0]
+            original = resources.test_images(dataset, [flip["index"]])[0][0]
             levels = gallery.levels_of(flip, original)
             names = dataset.classes[flip["label"]], dataset.classes[flip["prediction"]]
             pictures = triptych(

@@ -9,6 +9,7 @@ from torch import Tensor
 from fwcore.data.image_files import png, to_bytes
 from fwcore.figures.perturbation import magnified
 
+_THUMBNAIL_SIDE = 112
 MOST_RINGS = 10  # more would hide the picture
 
 
@@ -16,11 +17,17 @@ def data_uri(pixels: Tensor) -> str:
     return "data:image/png;base64," + b64encode(png(pixels)).decode()
 
 
+def thumbnail(pixels: Tensor) -> str:
+    """A small image stays as it is."""
+    factor = -(-max(pixels.shape) // _THUMBNAIL_SIDE)
+    return data_uri(torch.nn.functional.avg_pool2d(pixels.float(), factor, ceil_mode=True).round().byte())
+
+
 def framed(pixels: Tensor, alt: str, changed: Tensor, most_rings: int = MOST_RINGS, heat: Tensor | None = None) -> str:
     """An 8-bit image with a ring round each pixel in the mask `changed`, and `heat` laid over it in red."""
     _, height, width = pixels.shape
     places = changed.any(0).nonzero().tolist()
-    diameter = (4.0 if len(places) <= 3 else 2.6) / width
+    diameter = (4.0 if len(places) <= 3 else 2.6) / min(width, 48)
     overlay = "".join(
         f'<span class="fw-ring" style="top:{(row + 0.5) / height:.2%};left:{(column + 0.5) / width:.2%};'
         f'width:{diameter:.2%}"></span>'

@@ -6,6 +6,7 @@ from typing import Any
 import streamlit as st
 
 from fwcore.attacks.settings import EOT_DRAWS
+from fwcore.data.datasets import Dataset
 from fwcore.models.catalogue import MODELS
 from fwcore.models.defences import defence_title, is_random, parse_defence
 from fwcore.models.pipelines import MAX_PARTS, Pipeline
@@ -38,9 +39,9 @@ def defence_picker(state: UrlState, **resets: Any) -> None:
     )
 
 
-def pipeline_panel(state: UrlState, dataset: str, **resets: Any) -> dict[str, Any]:
+def pipeline_panel(state: UrlState, dataset: Dataset, **resets: Any) -> dict[str, Any]:
     """Returns the settings that say how gradients pass the defences."""
-    peers = [name for name, spec in MODELS.items() if spec.dataset == dataset]
+    peers = [name for name, spec in MODELS.items() if spec.dataset is dataset]
     state["ensemble"] = [name for name in state["ensemble"] if name in peers][: MAX_PARTS - 1]
     # Fixed for the visit: an expander whose default changes would snap shut under the user's hand.
     opened = st.session_state.setdefault("pipeline_opened", bool(state["defences"] or state["ensemble"]))
@@ -78,12 +79,12 @@ def pipeline_panel(state: UrlState, dataset: str, **resets: Any) -> dict[str, An
 
 
 def chosen_pipeline(state: UrlState, model: str) -> Pipeline:
-    others = [(name, 1.0) for name in state["ensemble"] if name != model]
-    return Pipeline(((model, state["weight"] if others else 1.0), *others), tuple(state["defences"]))
+    others = [(MODELS[name], 1.0) for name in state["ensemble"] if name != model]
+    return Pipeline(((MODELS[model], state["weight"] if others else 1.0), *others), tuple(state["defences"]))
 
 
 def pipeline_query(pipeline: Pipeline) -> dict[str, str]:
     """The Attack page's URL parameters for `pipeline`."""
     (model, weight), *others = pipeline.members
-    ensemble = ",".join(name for name, _ in others)
-    return {"model": model, "weight": f"{weight:g}", "ensemble": ensemble, "defences": ",".join(pipeline.defences)}
+    ensemble = ",".join(spec.name for spec, _ in others)
+    return {"model": model.name, "weight": f"{weight:g}", "ensemble": ensemble, "defences": ",".join(pipeline.defences)}

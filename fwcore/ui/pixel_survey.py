@@ -7,7 +7,6 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from fwcore.data.datasets import DATASETS
 from fwcore.data.image_files import to_bytes
 from fwcore.evaluation.pixels import FewestPixels, fewest_pixels
 from fwcore.figures.race_charts import count_histogram, landing_heatmap
@@ -32,8 +31,7 @@ def run_search(request: PixelRequest, job: Job[FewestPixels]) -> FewestPixels:
     if isinstance(request.images, Source):
         images, labels = request.images.load()
     else:
-        pixels, labels = resources.test_images(MODELS[request.model].dataset, list(range(request.images)))
-        images = pixels / 255
+        images, labels = resources.first_images(MODELS[request.model].dataset, request.images)
     options: dict[str, Any] = {"steps": request.steps, "unit": request.unit, "trace": len(images) == 1}
     job.report(None)
     return fewest_pixels(classifier, images, labels, heartbeat=lambda: job.report(None), **options)
@@ -56,7 +54,7 @@ def survey_view(request: PixelRequest, result: FewestPixels) -> None:
         shell.card("Where the flips land", "How many of them change each pixel.", landing_heatmap(result.delta))
     singles = (result.success & (result.changed_pixels == 1)).nonzero()[:, 0].tolist()
     st.subheader(counted(len(singles), "one-pixel flip"), anchor=False)
-    classes, links = DATASETS[MODELS[request.model].dataset].classes, ""
+    classes, links = MODELS[request.model].dataset.classes, ""
     for index in singles[:60]:
         query = urlencode({"model": request.model, "index": index, "unit": request.unit, "steps": request.steps})
         picture = framed(to_bytes(result.adversarial[index]), f"Image {index}", result.delta[index] != 0)

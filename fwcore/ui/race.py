@@ -12,6 +12,7 @@ from fwcore.evaluation.budgets import default_eps, eps_ladder
 from fwcore.evaluation.verdict import threat_model_of
 from fwcore.figures.perturbation import magnified
 from fwcore.figures.race_charts import atoms_chart, race_chart
+from fwcore.models.catalogue import MODELS
 from fwcore.models.pipelines import Pipeline
 from fwcore.names import ALL_NORMS, METHODS, NORMS, STEP_RULE_TITLES, counted, format_eps
 from fwcore.ui import shell
@@ -54,8 +55,8 @@ def race_controls() -> Race:
         )
         for norm in filter(NORMS.__contains__, state["norms"]):
             name = f"eps_{norm}"
-            state[name] = default_eps(state["model"], norm) if state[name] is None else state[name]
-            ladder = sorted({*eps_ladder(state["model"], norm), state[name]})
+            state[name] = default_eps(MODELS[state["model"]], norm) if state[name] is None else state[name]
+            ladder = sorted({*eps_ladder(MODELS[state["model"]], norm), state[name]})
             st.select_slider(f"Budget ε in {NORMS[norm]}", ladder, format_func=format_eps, **state.bind(name))
         st.select_slider("Steps", sorted({5, 10, 20, 30, 50, 100, 200, state["steps"]}), **state.bind("steps"))
         index_and_upload(state)

@@ -51,6 +51,11 @@ def problem(message: str) -> None:
     st.html(f'<div class="fw-banner fw-problem" role="alert">{escape(message)}</div>')
 
 
+def note(text: str) -> None:
+    """A caption that may quote a user's names, which st.caption would render as Markdown."""
+    st.html(f'<div class="fw-note fw-caption">{escape(text)}</div>')
+
+
 def banner(tone: str, headline: str, detail: str, facts: dict[str, str] | None = None) -> None:
     listed = "".join(f"<span><span>{escape(name)}</span> {escape(fact)}</span>" for name, fact in (facts or {}).items())
     st.html(

@@ -2,34 +2,38 @@
 
 import streamlit as st
 
-from fwcore.data.datasets import DATASETS, bundled_count
 from fwcore.errors import InputError
 from fwcore.evaluation.budgets import default_eps, eps_ladder
 from fwcore.evaluation.plan import Plan
 from fwcore.evaluation.store import Store
-from fwcore.models.catalogue import MODELS
+from fwcore.models.catalogue import ModelSpec
 from fwcore.models.pipelines import Pipeline
 from fwcore.names import ALL_NORMS, METHODS, counted, format_eps
-from fwcore.ui import background, shell
+from fwcore.ui import background, resources, shell
+from fwcore.ui.image_controls import counts_up_to
 from fwcore.ui.method_controls import METHOD_FIELDS, method_options
 from fwcore.ui.pipeline_controls import chosen_pipeline, pipeline_fields, pipeline_panel
 from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
 from fwcore.ui.url_state import EPS, Field, UrlState, choice, require, several, whole
 
 _STEP_COUNTS = (1, 3, 5, 10, 20, 50, 100, 200, 500)
-_DEFAULT_MODELS = {"mnist": "mnist-logreg", "cifar10": "cifar10-resnet20"}
+_MODELS = resources.labelled_models()
+_HOSTED = {spec.dataset.name: spec for spec in _MODELS.values() if spec.arguments}
+_USUAL = {"mnist": _MODELS["mnist-logreg"], "cifar10": _MODELS["cifar10-resnet20"]}
+# By data set, with the model that the host named first.
+_DEFAULT_MODELS = _HOSTED | {name: spec for name, spec in _USUAL.items() if name not in _HOSTED}
 
 state = UrlState(
     "sweep",
     {
-        "data": choice(DATASETS, "mnist"),
-        "models": several(choice(MODELS, None), None),
+        "data": choice(_DEFAULT_MODELS, next(iter(_DEFAULT_MODELS))),
+        "models": several(choice(_MODELS, None), None),
         "norm": choice(ALL_NORMS, "l1"),
         "methods": several(choice(METHODS, None), ["fw", "afw", "pgd"]),
         "steps": several(whole(1, 1000, None), [10]),
         "long_steps": several(whole(1, 1000, None), [200]),
         "eps": several(EPS, None),
-        "images": whole(1, 10_000, 10_000),
+        "images": whole(1, resources.MOST_IMAGES, resources.MOST_IMAGES),
         **METHOD_FIELDS,
         **pipeline_fields(),
         "sweep": Field(None, lambda text: require(text.isalnum() and len(text) <= 32, text)),
@@ -39,21 +43,24 @@ state = UrlState(
 
 def sweep_controls() -> SweepRequest | None:
     with st.sidebar:
-        bound = state.bind("data", models=None, eps=None)
-        titles = {name: dataset.title for name, dataset in DATASETS.items()}
+        bound = state.bind("data", models=None, eps=None, target=None)
+        titles = {
+            name: "Your images" if name == "own" else spec.dataset.title for name, spec in _DEFAULT_MODELS.items()
+        }
         st.segmented_control(
             "Test set",
-            sorted(titles, reverse=True),
+            list(titles),
             format_func=titles.__getitem__,
             required=True,
             width="stretch",
             **bound,
         )
-        dataset = DATASETS[state["data"]]
-        models = [name for name, spec in MODELS.items() if spec.dataset == dataset.name]
-        chosen = [_DEFAULT_MODELS[dataset.name]] if state["models"] is None else state["models"]
+        default = _DEFAULT_MODELS[state["data"]]
+        dataset = default.dataset
+        models = [name for name, spec in _MODELS.items() if spec.dataset is dataset]
+        chosen = [default.name] if state["models"] is None else state["models"]
         state["models"] = [name for name in chosen if name in models]
-        st.multiselect("Models", models, format_func=lambda name: MODELS[name].title, **state.bind("models"))
+        st.multiselect("Models", models, format_func=lambda name: _MODELS[name].title, **state.bind("models"))
         bound = state.bind("norm", eps=None)
         st.segmented_control(
             "Norm", list(ALL_NORMS), format_func=ALL_NORMS.__getitem__, required=True, width="stretch", **bound
@@ -63,12 +70,13 @@ def sweep_controls() -> SweepRequest | None:
             state["methods"] = [name for name in state["methods"] if name in methods] or methods[:1]
         st.multiselect("Methods", methods, format_func=lambda name: METHODS[name].short, **state.bind("methods"))
         steps = _steps()
-        eps = _eps_range(_DEFAULT_MODELS[dataset.name])
-        counts = sorted({20, 100, 200, 500, 1000, 2000, 5000, dataset.sizes["test"], state["images"]})
+        eps = _eps_range(default)
+        state["images"] = min(state["images"], dataset.size)
+        counts = counts_up_to(dataset.size, state["images"])
         st.select_slider("Images", counts, format_func="{:,}".format, **state.bind("images"))
         with st.expander("More settings"):
             options = method_options(state, state["methods"], dataset.classes)
-        options |= pipeline_panel(state, dataset.name)
+        options |= pipeline_panel(state, dataset)
     if not (state["models"] and steps and all(steps.values())):
         return None
     plan = Plan.grid(state["methods"], eps, steps, state["target"], norm=state["norm"], **options)
@@ -84,7 +92,7 @@ def _steps() -> dict[str, list[int]]:
     return {method: state[name] for method, name in fields.items()}
 
 
-def _eps_range(model: str) -> tuple[float, ...]:
+def _eps_range(model: ModelSpec) -> tuple[float, ...]:
     ladder = sorted({*eps_ladder(model, state["norm"]), *(state["eps"] or ())})
     if not state["eps"]:
         top = ladder.index(default_eps(model, state["norm"]))
@@ -103,10 +111,10 @@ def start_panel(request: SweepRequest | None) -> None:
     name = request.name()
     if name == state["sweep"] and (background.is_running(sweep_folder(name)) or sweep_folder(name).exists()):
         return
-    dataset = DATASETS[state["data"]]
+    dataset = _DEFAULT_MODELS[state["data"]].dataset
     specs = (spec for model in request.models for spec in Pipeline.parse(model).specs)
     downloads = sorted({spec.title for spec in specs if spec.needs_download})
-    if request.images > bundled_count(dataset.name) and not dataset.remote("test").path.exists():
+    if request.images > dataset.at_hand:
         downloads.append(f"the {dataset.title} test set")
 
     def start() -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 
 import fwcore
 from fwcore.attacks.api import attack
-from fwcore.data.datasets import bundled_count
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.evaluation.store import Manifest
 from fwcore.evaluation.sweep import run_sweep
@@ -20,6 +20,8 @@ from fwcore.names import ALL_NORMS, counted, format_eps, row_title
 from fwcore.paths import runs_folder
 from fwcore.ui import background, resources
 from fwcore.ui.jobs import Job
+
+_TRIAL_VALUES = 400_000
 
 
 def sweep_folder(name: str = "") -> Path:
@@ -69,7 +71,9 @@ class SweepRequest:
 
     def start(self, name: str) -> None:
         def work(job: Job[Any]) -> None:
-            subjects = [Subject.named(model, self.images, resources.device_choice()) for model in self.models]
+            subjects = [
+                Subject.of(Pipeline.parse(model), self.images, resources.device_choice()) for model in self.models
+            ]
             run_sweep(subjects, self.plan, sweep_folder(name), job.report)
 
         background.start(sweep_folder(name), work)
@@ -79,8 +83,8 @@ class SweepRequest:
 def _seconds_a_step(model: str, norm: str, draws: int) -> float:
     """Timed on this machine. An untrained network costs the same and needs no download."""
     pipeline = Pipeline.parse(model)
-    dataset = pipeline.dataset.name
-    images = resources.test_images(dataset, list(range(min(500, bundled_count(dataset)))))[0] / 255
+    dataset = pipeline.dataset
+    images, _ = dataset.read(min(dataset.bundled, max(2, _TRIAL_VALUES // math.prod(dataset.intake.shape or ()))))
     untrained = defend(Ensemble([spec.build() for spec in pipeline.specs]), *pipeline.defences)
     classifier = prepare(untrained, images, resources.device_choice())
     images = images[: classifier.batch_size]

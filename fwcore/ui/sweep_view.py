@@ -9,12 +9,12 @@ import streamlit as st
 
 from fwcore.evaluation.results import SweepResult, load_sweep
 from fwcore.figures.exports import sweep_exports
-from fwcore.figures.sweep_charts import accuracy_chart, all_curves, per_class_chart
+from fwcore.figures.sweep_charts import MOST_CLASSES, accuracy_chart, all_curves, per_class_chart
 from fwcore.models.pipelines import Pipeline
 from fwcore.names import METHODS, counted, format_eps, row_title
 from fwcore.ui import background, resources, shell
 from fwcore.ui.method_controls import METHOD_FIELDS
-from fwcore.ui.pictures import data_uri
+from fwcore.ui.pictures import thumbnail
 from fwcore.ui.pipeline_controls import pipeline_query
 from fwcore.ui.sweep_jobs import SweepRequest, sweep_folder
 
@@ -47,7 +47,7 @@ def _results(name: str) -> None:
     for first in range(0, len(by_model), 2):
         for column, (model, rows) in zip(st.columns(min(2, len(by_model))), by_model[first:], strict=False):
             with column, st.container(border=True, gap="xsmall"):
-                st.subheader(resources.model_label(str(model)), anchor=False)
+                st.html(f'<h3 class="fw-heading">{escape(resources.model_label(str(model)))}</h3>')
                 clean = f"{rows.clean_accuracy.iloc[0]:.2%} on {counted(rows.images.max(), 'clean image')}"
                 exact = " Exact is a linear model's true robust accuracy." * bool((rows.method == "exact").any())
                 st.caption(f"{clean}. Lower is a stronger attack; bands are 95% intervals.{exact}")
@@ -110,21 +110,21 @@ def _cell_view(name: str, result: SweepResult, request: SweepRequest, cell: pd.S
     st.caption(cell.threat_model)
     left, right = st.columns(2, border=True)
     with left:
-        st.subheader("Accuracy by class", anchor=False)
-        st.caption(title)
+        st.subheader("Accuracy by class" if len(classes) <= MOST_CLASSES else "The weakest classes", anchor=False)
+        shell.note(title)
         rows = per_class[(per_class.model == model) & (per_class.method == method) & (per_class.steps == steps)]
         shell.chart(per_class_chart(rows, classes), "per-class")
     with right:
         flips = _flipped(name, len(result.parts), model, method, steps, eps)
         st.subheader(counted(len(flips), "flipped image"), anchor=False)
-        st.caption(f"{title}, ε = {format_eps(eps)}. Click one to open it on the Attack page.")
+        shell.note(f"{title}, ε = {format_eps(eps)}. Click one to open it on the Attack page.")
         if flips.empty:
             return
         pages = -(-len(flips) // _THUMBNAILS_A_PAGE)
         holder = st.container()
         page = min(pages, st.number_input("Page", 1, None, key="flips-page", width=140))
         shown = flips[(page - 1) * _THUMBNAILS_A_PAGE :][:_THUMBNAILS_A_PAGE].to_dict("records")
-        images, _ = resources.test_images(pipeline.dataset.name, [flip["index"] for flip in shown])
+        images, _ = resources.test_images(pipeline.dataset, [flip["index"] for flip in shown])
         settings = next(c for c in request.plan.cells() if (c.method, c.steps, c.eps) == (method, steps, eps))
         stated = asdict(settings) | {"target": request.plan.target, "adaptive": int(settings.adaptive)}
         names = ("method", "norm", "steps", "adaptive", "eot", *METHOD_FIELDS)
@@ -134,6 +134,6 @@ def _cell_view(name: str, result: SweepResult, request: SweepRequest, cell: pd.S
             query = urlencode(shared | {"index": flip["index"], "eps": format_eps(flip["found_at_eps"])})
             change = escape(f"{classes[flip['label']]} → {classes[flip['prediction']]}")
             links += (
-                f'<a href="./?{escape(query)}"><img alt="Image {flip["index"]}" src="{data_uri(image)}">{change}</a>'
+                f'<a href="./?{escape(query)}"><img alt="Image {flip["index"]}" src="{thumbnail(image)}">{change}</a>'
             )
         holder.html(f'<div class="fw-links">{links}</div>')

@@ -9,13 +9,15 @@ from fwcore.attacks.result import AttackResult
 from fwcore.data.image_files import png, to_bytes
 from fwcore.figures import takeaways
 from fwcore.figures.exports import Exports
-from fwcore.ui import background
+from fwcore.models.pipelines import Pipeline
+from fwcore.ui import background, shell
 from fwcore.ui.image_controls import Source
 
 
 def take_away(model: str, source: Source, result: AttackResult, pixels: Tensor, prediction: int) -> None:
     """`prediction` is the model's answer for the bytes `pixels`."""
     before, after = (source.dataset.classes[index] for index in (int(result.clean_prediction), prediction))
+    index = source.index if source.dataset.labelled else None
     with st.expander("Take it away: images, arrays, a figure, a GIF and the code"):
         exports: Exports = {
             "adversarial.png": partial(png, pixels),
@@ -25,6 +27,7 @@ def take_away(model: str, source: Source, result: AttackResult, pixels: Tensor, 
             "attack.gif": partial(takeaways.animation, result),
         }
         background.download_buttons(exports, "take-away")
-        st.caption(f"Checked: the model calls adversarial.png “{after}”. The code runs the search again.")
-        st.code(takeaways.python_snippet(model, source.dataset_name, source.index, result), "python", wrap_lines=True)
-        st.code(takeaways.command_line(model, source.index, result), "bash", wrap_lines=True)
+        shell.note(f"Checked: the model calls adversarial.png “{after}”. The code runs the search again.")
+        pipeline = Pipeline.parse(model)
+        st.code(takeaways.python_snippet(pipeline, index, result), "python", wrap_lines=True)
+        st.code(takeaways.command_line(pipeline, index, result), "bash", wrap_lines=True)

@@ -17,6 +17,10 @@ class Field:
     show: Callable[[Any], str] = str
 
 
+class LinkError(ValueError):
+    """For a field that can say more than that its value is not valid."""
+
+
 def require(condition: bool, value: Any) -> Any:
     if not condition:
         raise ValueError
@@ -75,6 +79,9 @@ class UrlState:
             if follow_url:
                 try:
                     self[name] = field.parse(url[name]) if name in url else field.default
+                except LinkError as error:
+                    self[name] = field.default
+                    st.warning(str(error))
                 except ValueError:
                     self[name] = field.default
                     ignored.append(name)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fwcore.attacks.api import attack
 from fwcore.attacks.eight_bit import round_to_8bit
-from fwcore.data.datasets import bundled_count
+from fwcore.data.datasets import DATASETS
 from fwcore.data.image_files import to_bytes
 from fwcore.evaluation.plan import Plan, Subject
 from fwcore.evaluation.results import SweepResult
@@ -30,7 +30,7 @@ def pick_flips(subject: Subject, search: SweepResult) -> list[dict[str, Any]]:
     flips: list[dict[str, Any]] = []
     for series in PLAN.series:
         own = found[found.method == series.method]
-        bundled = own[own["index"] < bundled_count("cifar10")]
+        bundled = own[own["index"] < DATASETS["cifar10"].bundled]
         for candidates, quota in ((bundled, 1), (own, _PER_METHOD)):
             for index, eps in zip(candidates["index"].tolist(), candidates.eps.tolist(), strict=True):
                 if sum(flip["method"] == series.method for flip in flips) >= quota:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
-from fwcore.data.datasets import DATASETS, load_dataset
+from fwcore.data.datasets import load_dataset
 from fwcore.devices import DeviceLike
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.models.architectures import CIFAR_MEAN, Normalise
 from fwcore.models.catalogue import load_network, model_spec
 from fwcore.models.classifier import prepare
+from fwcore.models.pipelines import Pipeline
 from fwcore.names import NORMS
 
 PAPER_CIFAR_STD = (0.2470, 0.2435, 0.2616)
@@ -38,7 +39,7 @@ class Experiment:
     def plan(self) -> Plan:
         if not self.paper_protocol:
             return Plan.grid(_ITERATIVE, self.eps, self.steps, norm=self.norm)
-        common = {"norm": self.norm, "box": False, "keep": "last"}
+        common = {"norm": self.norm, "box": False, "keep": "last", "precision": "float32"}
         # A dense sign step: on ℓ1 it spreads the budget too thin to matter, as in the paper's rows.
         dense = {"l1_share": 1.0} if self.norm == "l1" else {}
         special = {"pgd": dense, "afw": {"step_size": 0.5}}
@@ -48,8 +49,8 @@ class Experiment:
 
     def subject(self, limit: int | None, device: DeviceLike) -> Subject:
         if not self.paper_protocol:
-            return Subject.named(self.model, limit, device)
-        model, dataset = load_network(self.model), DATASETS[model_spec(self.model).dataset]
+            return Subject.of(Pipeline.parse(self.model), limit, device)
+        model, dataset = load_network(model_spec(self.model)), model_spec(self.model).dataset
         images, labels = load_dataset(dataset.name, limit)
         # The paper attacks what the bare network sees: resized, and in normalised units.
         normalise = Normalise(CIFAR_MEAN, PAPER_CIFAR_STD) if self.model == "cifar10-resnet56" else model.normalise

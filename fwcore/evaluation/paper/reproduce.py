@@ -23,6 +23,7 @@ from fwcore.evaluation.sweep import Progress, run_sweep
 from fwcore.evaluation.team import Team
 from fwcore.models.architectures import ProbedTransformer
 from fwcore.models.catalogue import load_network, model_spec
+from fwcore.models.pipelines import Pipeline
 from fwcore.models.weights import read_card
 from fwcore.paths import ASSETS, written_whole
 
@@ -33,7 +34,7 @@ Record = dict[str, Any]
 
 def default_images(name: str, device: DeviceLike) -> int:
     if name == "table3" or resolve_device(device).type == "cuda":
-        return DATASETS["cifar10"].sizes["test"]
+        return DATASETS["cifar10"].size
     return EXPERIMENTS[name].cpu_images if name in EXPERIMENTS else gallery.CPU_IMAGES
 
 
@@ -58,7 +59,9 @@ def reproduce(
     else:
         experiment = EXPERIMENTS.get(name)
         subject = (
-            experiment.subject(images, device) if experiment else Subject.named(gallery.GALLERIES[name], images, device)
+            experiment.subject(images, device)
+            if experiment
+            else Subject.of(Pipeline.parse(gallery.GALLERIES[name]), images, device)
         )
         plan = experiment.plan() if experiment else gallery.PLAN
         result = run_sweep([subject], plan, out, on_progress, team)
@@ -124,7 +127,7 @@ def _seconds_alone(subject: Subject, settings: Settings) -> float:
 
 
 def _model_row(name: str, images: int, device: DeviceLike) -> dict[str, Any]:
-    network = load_network(name).network
+    network = load_network(model_spec(name)).network
     if isinstance(network, ProbedTransformer):
         layers = len(network.backbone.blocks)
     else:  # as ResNets are counted: without the shortcuts
@@ -135,7 +138,7 @@ def _model_row(name: str, images: int, device: DeviceLike) -> dict[str, Any]:
         card = read_card(model_spec(name).bundled_weights)
         accuracy, images = card["accuracy"], card["test_images"]
     else:
-        subject = Subject.named(name, images, device)
+        subject = Subject.of(Pipeline.parse(name), images, device)
         predictions = subject.classifier.judge(subject.inputs(0, images)).argmax(1).cpu()
         accuracy, images = int((predictions == subject.labels).sum()) / len(predictions), len(predictions)
     paper_layers, paper_millions, paper_megabytes, paper_accuracy = published.MODELS[name]

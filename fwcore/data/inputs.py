@@ -37,3 +37,9 @@ def checked_classes(what: str, values: Any, count: int, classes: int) -> Tensor:
     if len(outside := indices[(indices < 0) | (indices >= classes)]):
         raise InputError(f"The model has classes 0 to {classes - 1}, but the {what} include {int(outside[0])}.")
     return indices.long().clone()
+
+
+def checked_limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 1:
+        raise InputError(f"The limit must be at least 1, not {limit}.")
+    return limit

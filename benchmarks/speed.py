@@ -1,0 +1,153 @@
+"""ℓ∞ PGD against the three peers: sweeps, fixed steps and one image."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+import fwcore
+from benchmarks import peers
+from benchmarks.report import bar_chart, publish
+from benchmarks.timing import race, timed
+from benchmarks.trades import trades_network
+from fwcore.models.catalogue import MODELS
+
+Row = dict[str, object]
+_SWEEP_EPS = [level / 255 for level in (0.5, 1, 2, 4)]
+
+
+class UsersCnn(nn.Module):
+    """Written as people write them, with functional calls and a view. Its weights are random."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths = (3, 32, 64, 128)
+        self.convolutions = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
+        self.norms = nn.ModuleList(map(nn.BatchNorm2d, widths[1:]))
+        self.hidden, self.head = nn.Linear(128 * 4 * 4, 256), nn.Linear(256, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            x = nn.functional.max_pool2d(nn.functional.relu(norm(convolution(x))), 2)
+        logits: Tensor = self.head(nn.functional.relu(self.hidden(x.view(x.size(0), -1))))
+        return logits
+
+
+def _untrained(build: Callable[[], nn.Module]) -> nn.Module:
+    """Batch norm is fitted to real images, or a deep random network would give one answer for all."""
+    torch.manual_seed(0)
+    model = build()
+    with torch.no_grad():
+        for batch in fwcore.load_dataset("cifar10", 40 * 16)[0].split(16):
+            model(batch)
+    return model.eval().requires_grad_(False)
+
+
+def _peer(
+    pgd: peers.Pgd, model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int, size: int
+) -> Tensor:
+    return peers.in_batches(lambda x, y: pgd(model, x, y, eps, 2.5 * eps / steps, steps), images, labels, size)
+
+
+def _at_best_batch_size(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Callable[[float, int], Tensor]]:
+    most = min(len(images), 256 if images.is_cpu else 2048)
+    sizes = {max(1, most >> halvings) for halvings in range(4)}
+    rivals: dict[str, Callable[[float, int], Tensor]] = {}
+    for name, pgd in peers.LINF_PGD.items():
+        trial = partial(_peer, pgd, model, images[:most], labels[:most], 0.01, 1)
+        times = race({str(size): partial(trial, size) for size in sizes}, 2)
+        size = int(min(times, key=lambda size: times[size][0]))
+        rivals[f"{name}, batch {size}"] = partial(_peer, pgd, model, images, labels, size=size)
+    return rivals
+
+
+def _row(work: str, target: float, images: int, results: dict[str, tuple[float, Sequence[float]]]) -> Row:
+    seconds, left = results.pop("fwcore")
+    fastest = min(results, key=lambda name: results[name][0])
+    peer_seconds, peer_left = results[fastest]
+    return {
+        "work": work,
+        "images": images,
+        "fastest peer": fastest,
+        "peer ms": 1000 * peer_seconds / images,
+        "our ms": 1000 * seconds / images,
+        "ratio": peer_seconds / seconds,
+        "target": target,
+        "peer leaves": " ".join(map("{:.1%}".format, peer_left)),
+        "we leave": " ".join(map("{:.1%}".format, left)),
+    }
+
+
+def _sweep(model: nn.Module, images: Tensor, labels: Tensor) -> Row:
+    def theirs(attack: Callable[[float, int], Tensor]) -> list[float]:
+        return [peers.accuracy(model, attack(eps, 10), labels) for eps in _SWEEP_EPS]
+
+    def ours() -> list[float]:
+        sweep = partial(fwcore.sweep, methods="pgd", norm="linf", eps=_SWEEP_EPS, steps=10, device=images.device)
+        return list(sweep(model, images, labels).table().accuracy)
+
+    rivals = {name: partial(theirs, attack) for name, attack in _at_best_batch_size(model, images, labels).items()}
+    return _row("Sweep, ResNet-56", 5, len(images), race({"fwcore": ours, **rivals}, 1))
+
+
+def _fixed(work: str, model: nn.Module, images: Tensor, eps: float, rounds: int, target: float = 2, **own: str) -> Row:
+    """The labels are the model's answers, so that we gain nothing by skipping its errors."""
+    labels = torch.cat([model(batch).argmax(1) for batch in images.split(32)])
+    attacks = _at_best_batch_size(model, images, labels)
+    threat = {"method": "pgd", "norm": "linf", "eps": eps, "steps": 20, "device": images.device, **own}
+    rivals: dict[str, Callable[[], Tensor]] = {name: partial(attack, eps, 20) for name, attack in attacks.items()}
+    results = race({"fwcore": lambda: fwcore.attack(model, images, labels, **threat).adversarial, **rivals}, rounds)  # type: ignore[arg-type]
+    judged = {name: (time, [peers.accuracy(model, found, labels)]) for name, (time, found) in results.items()}
+    return _row(work, target, len(images), dict(judged))
+
+
+def first_call(rival: str, device: str) -> None:
+    """Run in a process of its own, so that nothing is warm."""
+    model, (image, label) = fwcore.load_model("cifar10-resnet56").to(device), fwcore.load_dataset("cifar10", 1)
+    image, label = image.to(device), label.to(device)
+    ours = partial(fwcore.attack, model, image, label, method="pgd", norm="linf", eps=1 / 255, steps=20, device=device)
+    print(
+        timed(
+            ours if rival == "fwcore" else partial(_peer, peers.LINF_PGD[rival], model, image, label, 1 / 255, 20, 1)
+        )[0]
+    )
+
+
+def _first_calls(device: torch.device, target: float) -> Row:
+    def seconds(rival: str) -> float:
+        code = f"from benchmarks.speed import first_call; first_call({rival!r}, {str(device)!r})"
+        return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(2))
+
+    return _row("One image, first call", target, 1, {name: (seconds(name), []) for name in ("fwcore", *peers.LINF_PGD)})
+
+
+def _rows(device: torch.device) -> Iterator[Row]:
+    scale, single = (1, 2) if device.type == "cpu" else (16, 4)
+    images, labels = (part.to(device) for part in fwcore.load_dataset("cifar10", 512 * scale))
+    digits = fwcore.load_dataset("mnist", 512 * scale)[0].to(device)
+    resnet = fwcore.load_model("cifar10-resnet56").to(device)
+    vgg = MODELS["cifar10-vgg19"]
+    vgg19 = _untrained(vgg.build) if vgg.needs_download else fwcore.load_model(vgg.name)
+    yield _sweep(resnet, images, labels)
+    yield _fixed("ResNet-56", resnet, images[: 128 * scale], 1 / 255, 2)
+    yield _fixed(
+        "VGG-19" + ", random weights" * vgg.needs_download, vgg19.to(device), images[: 128 * scale], 0.1 / 255, 1
+    )
+    yield _fixed("ViT-Ti", fwcore.load_model("cifar10-vit-tiny").to(device), images[: 16 * scale], 0.5 / 255, 1)
+    yield _fixed("A user's CNN", _untrained(UsersCnn).to(device), images, 1 / 255, 2)
+    yield _fixed("TRADES CNN", trades_network().to(device), digits, 0.3, 2)
+    yield _fixed("One image", resnet, images[:1], 1 / 255, 10, single)
+    yield _first_calls(device, single)
+    other = "float32" if device.type == "cpu" else "bfloat16"
+    yield _fixed(f"ResNet-56 in {other}", resnet, images[: 128 * scale], 1 / 255, 1, precision=other)
+
+
+def speed(device: torch.device) -> None:
+    """PGD-10 at four ε for the sweep, else PGD-20 with no early stop. Our times include tuning and judging."""
+    table = pd.DataFrame(_rows(device))
+    publish("speed", table, bar_chart(table.set_index("work").ratio, table.target, "Speed, against the fastest peer"))

@@ -1,0 +1,140 @@
+"""Running a fused tape, in float32 or with its middle in bfloat16."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fwcore.devices import has_fast_bfloat16
+from fwcore.models.outputs import scores_in
+from fwcore.models.passes import is_coarse
+from fwcore.models.tuning.fusion import Layer, fused
+from fwcore.models.tuning.stretch import Stretch
+from fwcore.models.tuning.tape import Call, PerBatch, Slot, Tape, mapped, tensors_in
+
+# Of the spread of the logits. bfloat16 stays well within it, and any closer call is made in float32.
+COARSE_ERROR = 0.01
+REPLAY_ERRORS = (RuntimeError, TypeError, ValueError, AttributeError, LookupError)
+_MOST_TOKENS = 1024  # plain attention keeps a tokens × tokens matrix for every head
+_FEATURE_CHANNELS = 8  # fewer is still an image, as after a blur
+_ON_AMD = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+
+
+def _float32_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Large products go through oneDNN: on AMD processors the default, MKL, runs at half its speed."""
+    input = input.to(weight.dtype)
+    if _ON_AMD and input.is_cpu and min(input.numel() // weight.shape[1], *weight.shape) >= 128:
+        return F.linear(input.contiguous().to_mkldnn(), weight, bias).to_dense()
+    return F.linear(input, weight, bias)
+
+
+def _plain_attention(query: Tensor, key: Tensor, value: Tensor, **_: Any) -> Tensor:
+    """In bfloat16 on a CPU this is three times as fast as the fused operator."""
+    return torch.softmax(query.mul(query.shape[-1] ** -0.5) @ key.mT, -1) @ value
+
+
+class _Step:
+    def __init__(self, call: Call, tape: Tape, dtype: torch.dtype) -> None:
+        self.call, self.inputs = _faster(call, tape, dtype), call.inputs
+
+    def __call__(self, values: dict[Slot, Tensor], batch: int) -> None:
+        def filled(leaf: Any) -> Any:
+            kind = type(leaf)
+            return values[leaf] if kind is Slot else leaf.base + leaf.slope * batch if kind is PerBatch else leaf
+
+        call = self.call
+        output = call.function(*mapped(filled, call.args), **mapped(filled, call.kwargs))
+        values.update(zip(call.outputs, tensors_in(output), strict=True))
+
+
+def _is_linear(step: Call | Layer) -> bool:
+    """With weights of its own."""
+    return isinstance(step, Call) and step.function is F.linear and step.inputs == list(step.args[:1])
+
+
+def _faster(call: Call, tape: Tape, dtype: torch.dtype) -> Call:
+    if call.function is Tensor.view and not isinstance(call.args[-1], torch.dtype):
+        return replace(call, function=Tensor.reshape)  # features are channels-last here
+    if _is_linear(call) and dtype == torch.float32:
+        return replace(call, function=_float32_linear)
+    if _is_linear(call):
+        return replace(call, args=mapped(lambda leaf: leaf.to(dtype) if isinstance(leaf, Tensor) else leaf, call.args))
+    if call.function is F.scaled_dot_product_attention and dtype != torch.float32:
+        usual = len(call.args) == len(call.inputs) == 3 and all(
+            value in (None, 0) for value in call.kwargs.values() if not isinstance(value, Tensor)
+        )
+        masked = any(isinstance(value, Tensor) for value in call.kwargs.values())
+        if usual and not masked and tape.shapes[call.inputs[1]][-2] <= _MOST_TOKENS:
+            return replace(call, function=_plain_attention)
+    return call
+
+
+class _Section:
+    """Steps that share a precision. Each tensor is let go after its last reader."""
+
+    def __init__(self, steps: Sequence[Call | Layer], needed: set[Slot], tape: Tape, dtype: torch.dtype) -> None:
+        """`needed` is what later sections read; this one's inputs are added to it."""
+        self.steps: list[tuple[_Step | Stretch, set[Slot]]] = []
+        for _, group in groupby(reversed(steps), lambda step: isinstance(step, Layer) or id(step)):
+            run: list[Any] = list(group)[::-1]
+            step = Stretch(run, needed, dtype) if isinstance(run[0], Layer) else _Step(run[0], tape, dtype)
+            self.steps.insert(0, (step, set(step.inputs) - needed))
+            needed.update(step.inputs)
+
+    def __call__(self, values: dict[Slot, Tensor], batch: int) -> None:
+        for step, spent in self.steps:
+            step(values, batch)
+            for slot in spent:
+                del values[slot]
+
+
+class Replay(nn.Module):
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self.tape, self.steps, self.training = tape, fused(tape), False
+        # The first wide convolution stays in float32, or a small δ and the gradient's fine part would be rounded
+        # away. So does the head, for precise logits.
+        places = list(enumerate(self.steps))
+        wide = (i for i, step in places if isinstance(step, Layer) and len(step.filter.weight) >= _FEATURE_CHANNELS)
+        start = next(wide, len(places)) + 1
+        self.middle = range(start, max((i for i, step in places[start:] if _is_linear(step)), default=len(places)))
+
+    @cached_property
+    def _exact(self) -> _Section:
+        return _Section(self.steps, {self.tape.output}, self.tape, torch.float32)
+
+    @cached_property
+    def _coarse(self) -> list[_Section]:
+        needed, start, stop = {self.tape.output}, self.middle.start, self.middle.stop
+        parts = (slice(stop, None), torch.float32), (slice(start, stop), torch.bfloat16), (slice(start), torch.float32)
+        return [_Section(self.steps[part], needed, self.tape, dtype) for part, dtype in parts][::-1]
+
+    @cached_property
+    def has_coarse_path(self) -> bool:
+        """Whether bfloat16 is both fast on this device and faithful for this model."""
+        if self.middle and has_fast_bfloat16(self.tape.sample.device):
+            with suppress(*REPLAY_ERRORS), torch.no_grad():
+                exact, coarse = self.tape.scores, self._run(self.tape.sample.clone(), coarse=True)
+                return bool((coarse - exact).abs().max() <= 3 * COARSE_ERROR * (exact.max() - exact.min()))
+        return False
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._run(images, is_coarse() and self.has_coarse_path)
+
+    def _run(self, images: Tensor, coarse: bool) -> Tensor:
+        values, batch = {Slot(0): images}, len(images)
+        if coarse:
+            before, middle, after = self._coarse
+            before(values, batch)
+            with torch.autocast(images.device.type, torch.bfloat16):
+                middle(values, batch)
+            after(values, batch)
+        else:
+            self._exact(values, batch)
+        return scores_in(values[self.tape.output])

@@ -1,0 +1,171 @@
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from toys import random_images
+
+import fwcore
+from benchmarks import trades
+from fwcore.devices import has_fast_bfloat16
+from fwcore.models.tuning.kernels import Filter, ImageKernel, Kernel, OneDnnKernel, WinogradKernel
+from fwcore.models.tuning.replay import Replay
+
+needs_bfloat16 = pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="no native bfloat16")
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, features):
+        return features.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return 2 * gradient
+
+
+def hooked(features):
+    if features.requires_grad:
+        features.register_hook(lambda gradient: 2 * gradient)
+    return features
+
+
+def stamped(features):
+    features = features.clone()
+    features[:, 0] = 1
+    return features
+
+
+RECORDED = {
+    "plain": lambda m, x: m.norm(m.conv(x)).relu(),
+    "relu first": lambda m, x: m.norm(m.conv(x).relu_()),
+    "branch": lambda m, x: m.norm(y := m.conv(x)) + y,
+    "residual": lambda m, x: F.relu((y := m.conv(x)) + m.norm(m.inner(y))),
+    "shared": lambda m, x: m.inner(m.inner(y := m.conv(x).relu()) + y) + y,
+    "unused": lambda m, x: (m.inner(y := m.conv(x)).relu(), y)[1],
+    "in place": lambda m, x: m.conv(x.sub_(0.5)).mul_(2),
+    "view": lambda m, x: m.conv(x).view(x.size(0) * 2, 4, 8, 8).flip(1).view(len(x), 8, 8, 8),
+    "pool": lambda m, x: F.max_pool2d(m.conv(x), 3, 1, 1).relu(),
+    "strided": lambda m, x: F.interpolate(F.conv2d(m.conv(x), m.inner.weight, None, 2, 1), 8),
+    "grouped": lambda m, x: F.conv2d(m.conv(x), m.inner.weight[:, :2].detach(), groups=4, padding="same"),
+    "setitem": lambda m, x: stamped(m.conv(x)),
+    "detach": lambda m, x: (y := m.conv(x)) + y.square().detach(),
+    "chunks": lambda m, x: torch.cat([m.conv(part) for part in x.split(2)]),
+}
+AS_IT_IS = {
+    "custom function": lambda m, x: Doubled.apply(m.conv(x)),
+    "hook": lambda m, x: hooked(m.conv(x)),
+    "decision": lambda m, x: m.conv(x) * (2 if x.mean() > 0 else 3),
+    "numpy": lambda m, x: m.conv(x + torch.from_numpy(x.detach().numpy() ** 2)),
+}
+
+
+class Quirky(nn.Module):
+    def __init__(self, features):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.inner = nn.Conv2d(3, 8, 3, padding="same"), nn.Conv2d(8, 8, 3, padding=1)
+        self.features, self.norm, self.head = features, nn.BatchNorm2d(8), nn.Linear(512, 3)
+        self.norm.running_mean.fill_(0.1)
+        self.norm.running_var.fill_(0.3)
+        self.eval()
+
+    def forward(self, images):
+        return self.head(self.features(self, images).flatten(1))
+
+
+def gradient(function, images):
+    images = images.clone().requires_grad_()
+    return torch.autograd.grad(function(images.clone())[:, 0].sum(), images)[0]
+
+
+def assert_same_gradient(model, images, tolerance=1e-4, coarse=False):
+    classifier = fwcore.prepare(model, images, "cpu")
+    replayed = isinstance(classifier._tuned, Replay)
+    ours, theirs = gradient(lambda x: classifier.logits(x, coarse=coarse), images), gradient(model, images)
+    assert (ours - theirs).norm() <= tolerance * theirs.norm()
+    assert not coarse or classifier.has_coarse_path
+    return replayed
+
+
+@pytest.mark.parametrize("onednn", [True, False], ids=["oneDNN", "as on a GPU"])
+@pytest.mark.parametrize("quirk", RECORDED | AS_IT_IS)
+def test_the_tuned_path_gives_the_models_own_gradient(quirk, onednn, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
+    model = Quirky((RECORDED | AS_IT_IS)[quirk])
+    assert assert_same_gradient(model, random_images(5, 3, 8, 8)) == (quirk in RECORDED)
+
+
+@pytest.mark.parametrize("coarse", [False, pytest.param(True, marks=needs_bfloat16)])
+@pytest.mark.parametrize(
+    "name", ["resnet18", "mobilenetv3_small_050", "test_convnext", "test_vit", "test_efficientnet", "densenet121"]
+)
+def test_timm_families_are_recorded(name, coarse):
+    import timm
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, **({"img_size": 32} if "vit" in name else {}))
+    with torch.no_grad():
+        for batch in random_images(4, 16, 3, 32, 32):
+            model(batch)
+    # A ReLU at rounding distance from 0 may switch.
+    assert assert_same_gradient(model.eval(), random_images(3, 3, 32, 32), 0.4 if coarse else 1e-2, coarse)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "size", "padding"),
+    [
+        (Kernel, (5, 7, 6), 3, 0),
+        (OneDnnKernel, (5, 7, 6), 5, 1),
+        (OneDnnKernel, (5, 7, 6), 1, 1),
+        (ImageKernel, (3, 8, 7), 3, 1),
+        (ImageKernel, (1, 12, 12), 5, 0),
+        (WinogradKernel, (6, 4, 4), 3, 1),
+        (WinogradKernel, (6, 2, 2), 3, 1),
+    ],
+)
+def test_every_kernel_is_a_convolution(kind, shape, size, padding):
+    torch.manual_seed(0)
+    weight, bias, last = torch.randn(9, shape[0], size, size), torch.randn(9), torch.channels_last
+    source = torch.randn(8, *shape).contiguous(memory_format=last).requires_grad_()
+    plain = F.conv2d(source, weight, bias, padding=padding)
+    skip, upstream, total = torch.randn_like(plain), torch.randn_like(plain), torch.randn_like(source)
+    kernel = kind(Filter(weight, bias, ([padding] * 2, [1, 1], [1, 1], 1), torch.Size(shape)), torch.float32)
+    assert torch.allclose(kernel.forward(source.detach(), skip, True), (plain + skip).relu(), atol=1e-4)
+    expected = total + torch.autograd.grad(plain, source, upstream)[0]
+    assert torch.allclose(kernel.backward(upstream, total), expected, atol=1e-4)
+
+
+def test_a_model_is_tuned_once_until_it_changes():
+    model, images = Quirky(RECORDED["plain"]), random_images(4, 3, 8, 8)
+    first = fwcore.prepare(model, images, "cpu")._tuned
+    assert fwcore.prepare(model, images[2:], "cpu")._tuned is first
+    model.conv.weight.data[0] *= 1.01
+    assert assert_same_gradient(model, images)
+    model.features = lambda m, x: Doubled.apply(RECORDED["plain"](m, x))  # the same logits
+    assert not assert_same_gradient(model, images)
+
+
+@pytest.mark.parametrize("noise", [lambda x: torch.randn_like(x), lambda x: random.random()])
+def test_a_random_model_is_not_frozen_at_one_draw(noise):
+    classifier = fwcore.prepare(Quirky(lambda m, x: m.conv(x + 0.1 * noise(x))), random_images(1, 3, 8, 8), "cpu")
+    assert classifier.random
+    assert not isinstance(classifier._tuned, Replay)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize(
+    ("name", "eps"), [("cifar10-resnet20", 0.25 / 255), ("mnist-cnn-robust", 0.34), ("mnist-trades", 0.34)]
+)
+def test_bfloat16_steers_as_well_and_judges_nothing(name, eps):
+    if name == "mnist-trades" and not trades.checkpoint().exists():
+        pytest.skip("needs the TRADES checkpoint")
+    model = trades.trades_network() if name == "mnist-trades" else fwcore.load_model(name)
+    images, labels = fwcore.load_dataset(name.split("-")[0], 200)
+    options = {"method": "pgd", "norm": "linf", "eps": eps, "steps": 10, "early_stop": True, "device": "cpu"}
+    coarse, exact = (fwcore.attack(model, images, labels, precision=p, **options) for p in (None, "float32"))
+    assert not torch.equal(coarse.adversarial, exact.adversarial)
+    assert coarse.accuracy <= exact.accuracy + 0.015
+    assert torch.equal(coarse.prediction, model(coarse.adversarial).argmax(1))
+    assert coarse.success[coarse.stop_reason == fwcore.StopReason.FLIPPED].all()
