@@ -13,6 +13,7 @@ HOMES = {
     "strength": "strength",
     "ablation": "strength",
     "speed": "speed",
+    "paper_times": "speed",
     "breadth": "breadth",
     "active_set": "attacks",
     "l1_strength": "attacks",

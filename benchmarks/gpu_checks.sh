@@ -8,5 +8,5 @@ mkdir -p "$out"
 
 python -c 'import torch; assert torch.cuda.is_available(), "no CUDA device"'
 python -m pytest tests/test_gpu.py | tee "$out/tests.txt"
-python -m benchmarks pgd active_set l1_strength minimum_norm fewest_pixels defences robust_models mnist_sweep pgd_sweep --device cuda | tee "$out/benchmarks.txt"
+python -m benchmarks speed paper_times breadth strength active_set l1_strength minimum_norm fewest_pixels defences mnist_sweep --device cuda | tee "$out/benchmarks.txt"
 python -m fwcore reproduce all --device cuda --out "$out/paper" | tee "$out/paper.txt"

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fwcore.figures.style import ACCENT, FLIP
+from fwcore.figures.style import ACCENT, FLIP, HELD
+from fwcore.names import NORMS
 
 OUT = Path("runs/benchmarks")
 
@@ -27,4 +29,21 @@ def bar_chart(ratios: "pd.Series[float]", targets: "pd.Series[float]", title: st
     axes.set(title=title)
     axes.invert_yaxis()
     axes.legend(loc="lower right", markerscale=0.5)
+    return figure
+
+
+def strength_chart(table: pd.DataFrame) -> Figure:
+    figure = Figure((9, 3.2), layout="constrained")
+    panels = figure.subplots(1, len(NORMS), sharey=True)
+    for axes, (norm, title) in zip(panels, NORMS.items(), strict=True):
+        rows = table[table.norm == norm]
+        names = rows.model + rows["held out"].map({True: " (held out)", False: ""})
+        for column, colour, shift in (("auto-50", ACCENT, -0.19), ("auto-100", HELD, 0.19)):
+            axes.barh(np.arange(len(rows)) + shift, rows[column] - rows["APGD-100"], 0.38, color=colour, label=column)
+        axes.axvline(0, color="black", lw=1)
+        axes.set_yticks(range(len(rows)), names)
+        axes.set_title(title)
+    panels[0].invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
+    figure.supxlabel("Accuracy left, less APGD-100's, in points. Left of the line is stronger.", fontsize="medium")
     return figure

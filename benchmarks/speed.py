@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import pandas as pd
 import torch
@@ -15,7 +17,9 @@ from benchmarks import peers
 from benchmarks.report import bar_chart, publish
 from benchmarks.timing import race, timed
 from benchmarks.trades import trades_network
+from fwcore.evaluation.paper.reproduce import reproduce
 from fwcore.models.catalogue import MODELS
+from fwcore.names import PRECISIONS
 
 Row = dict[str, object]
 _SWEEP_EPS = [level / 255 for level in (0.5, 1, 2, 4)]
@@ -151,3 +155,15 @@ def speed(device: torch.device) -> None:
     """PGD-10 at four ε for the sweep, else PGD-20 with no early stop. Our times include tuning and judging."""
     table = pd.DataFrame(_rows(device))
     publish("speed", table, bar_chart(table.set_index("work").ratio, table.target, "Speed, against the fastest peer"))
+
+
+def paper_times(device: torch.device) -> None:
+    """On an H100, FW (10) on ResNet-56 should take 0.2 ms an image, and all of Table 5 60 s. A CPU takes 256 images."""
+    count = 256 if device.type == "cpu" else 10_000
+    model, (images, labels) = fwcore.load_model("cifar10-resnet56"), fwcore.load_dataset("cifar10", count)
+    for precision in PRECISIONS:
+        run = partial(fwcore.attack, model, images, labels, eps=64 / 255, steps=10, precision=precision, device=device)
+        print(f"  FW (10) in {precision:<9}{1000 * timed(run)[0] / count:8.3f} ms an image")
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, _ = timed(partial(reproduce, "table5", Path(folder), count, device))
+    print(f"  Table 5 on {count:,} images in {seconds:.0f} s")

@@ -1,15 +1,22 @@
 """`auto` against APGD."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
+from itertools import product
+from unittest.mock import patch
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 import fwcore
 from benchmarks import peers
-from benchmarks.report import OUT
+from benchmarks.report import OUT, publish, strength_chart
 from benchmarks.trades import trades_network
+from fwcore.attacks.auto import HABITS, Habits
 from fwcore.models.classifier import Classifier
+from fwcore.names import NORMS, format_eps
 
 IMAGES = 1000
 # Budgets at which APGD leaves 15 to 92%.
@@ -45,3 +52,52 @@ def apgd_accuracy(name: str, norm: str, device: torch.device) -> float:
         kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(str(peers.accuracy(classifier.original, adversarial, labels)))
     return float(kept.read_text())
+
+
+def auto_accuracy(name: str, norm: str, steps: int, device: torch.device, count: int = IMAGES) -> float:
+    classifier, images, labels = subject(name, device)
+    options = {"method": "auto", "norm": norm, "eps": CASES[name][norm], "steps": steps, "early_stop": True}
+    return fwcore.attack(classifier, images[:count], labels[:count], **options).accuracy  # type: ignore[arg-type]
+
+
+def strength(device: torch.device) -> None:
+    """Accuracy left, %, on the first 1,000 test images. APGD has 100 steps of cross-entropy, multi-radius on ℓ1."""
+    table = pd.DataFrame(
+        {
+            "model": name,
+            "held out": name in HELD_OUT,
+            "norm": norm,
+            "eps": format_eps(eps),
+            "APGD-100": 100 * apgd_accuracy(name, norm, device),
+            **{f"auto-{steps}": 100 * auto_accuracy(name, norm, steps, device) for steps in (50, 100)},
+        }
+        for name, budgets in CASES.items()
+        for norm, eps in budgets.items()
+    )
+    publish("strength", table, strength_chart(table))
+    print(table.groupby(["held out", "norm"]).mean(numeric_only=True).round(1))
+
+
+ABLATIONS: dict[str, Callable[[Habits], Habits]] = {
+    "auto": lambda habits: habits,
+    "radius fixed at ε": lambda habits: replace(habits, widest=1),
+    "Frank-Wolfe steps only": lambda habits: replace(habits, pull=1, stride=(1, habits.stride[1])),
+    "constant step": lambda habits: replace(habits, stride=(sum(habits.stride) / 4,) * 2, pace=(1, 1)),
+    "no momentum": lambda habits: replace(habits, momentum=0),
+    "hard margin": lambda habits: replace(habits, softness=(1e-4, 1e-4)),
+    "never gives up on a rival": lambda habits: replace(habits, steady=-1),
+    "ℓ1: two values a vertex": lambda habits: replace(habits, support=(1e-9, 1e-9), first_share=0),
+    "ℓ∞: one step for all values": lambda habits: replace(habits, pace=(1, 1)),
+}
+_ONLY = {"ℓ1": "l1", "ℓ∞": "linf"}
+
+
+def ablation(device: torch.device) -> None:
+    """Accuracy left, %, by auto-50 with one ingredient changed, on the first 500 test images."""
+    rows = []
+    for (title, change), norm in product(ABLATIONS.items(), NORMS):
+        if _ONLY.get(title[:2], norm) == norm:
+            with patch.dict(HABITS, {norm: change(HABITS[norm])}):
+                left = {name: 100 * auto_accuracy(name, norm, 50, device, 500) for name in TUNED_ON}
+            rows.append({"norm": norm, "variant": title, **left, "mean": sum(left.values()) / len(left)})
+    publish("ablation", pd.DataFrame(rows).sort_values("norm", kind="stable"))

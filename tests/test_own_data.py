@@ -208,7 +208,7 @@ def test_folders_that_cannot_be_all_the_classes_are_refused(files):
 CAPPED = """
 import resource, sys, psutil, torch, fwcore.cli.commands
 from fwcore.cli.main import main
-main(["attack", "--steps", "1", "--device", "cpu"])
+main(["sweep", "--eps", "1", "--limit", "30", "--device", "cpu"])  # Arrow reserves its pool
 limit = psutil.Process().memory_info().data + (500 << 20)
 resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 for command in sys.argv[1:]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from fwcore.attacks.settings import Settings
 from fwcore.errors import InputError
@@ -26,7 +27,7 @@ def wilson_interval(share: "pd.Series[float]", count: "pd.Series[int]") -> tuple
 class SweepResult:
     """Tables over the images that are finished so far. They read one part at a time, whatever the sweep's size."""
 
-    def __init__(self, manifest: Manifest, parts: Sequence[Path | pd.DataFrame]) -> None:
+    def __init__(self, manifest: Manifest, parts: Sequence[Path | pa.Buffer]) -> None:
         self.manifest, self.parts = manifest, parts
 
     @property
@@ -67,7 +68,7 @@ class SweepResult:
     def _read(self) -> Iterator[pd.DataFrame]:
         if not self.parts:
             raise InputError("This sweep has finished no images yet; run it again to continue.")
-        return (read_part(part) if isinstance(part, Path) else part for part in self.parts)
+        return map(read_part, self.parts)
 
     def _summed(self, rows_of: Callable[[pd.DataFrame], pd.DataFrame], keys: list[str]) -> pd.DataFrame:
         totals = pd.concat([_totals(rows_of(part), keys) for part in self._read()]).groupby(keys, sort=False).sum()

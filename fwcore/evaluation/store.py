@@ -83,15 +83,21 @@ class Store:
 
     def write_part(self, model: int, start: int, records: pd.DataFrame) -> None:
         with saving(self.folder), written_whole(self.part_path(model, start)) as scratch:
-            scratch.write_bytes(records.to_parquet(index=False, compression="zstd"))
+            scratch.write_bytes(encoded_part(records))
 
     def part_paths(self) -> list[Path]:
         return sorted(self.folder.glob("parts/[0-9]*.parquet"))
 
 
-def read_part(path: Path) -> pd.DataFrame:
+def encoded_part(records: pd.DataFrame) -> pa.Buffer:
+    """In Arrow's own pool: left on the heap, each part would pin the freed images around it."""
+    records.to_parquet(sink := pa.BufferOutputStream(), index=False, compression="zstd")
+    return sink.getvalue()
+
+
+def read_part(path: Path | pa.Buffer) -> pd.DataFrame:
     try:
-        return pd.read_parquet(path)
+        return pd.read_parquet(path if isinstance(path, Path) else pa.BufferReader(path))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is damaged; delete it and run the sweep again to rebuild it.") from error
 

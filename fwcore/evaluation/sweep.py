@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -24,7 +24,7 @@ from fwcore.errors import InputError
 from fwcore.evaluation.chunk import Chunk
 from fwcore.evaluation.plan import Plan, Subject
 from fwcore.evaluation.results import SweepResult
-from fwcore.evaluation.store import FORMAT_VERSION, Manifest, Store, first_difference
+from fwcore.evaluation.store import FORMAT_VERSION, Manifest, Store, encoded_part, first_difference
 from fwcore.evaluation.team import Team, torchrun_team
 from fwcore.models.classifier import Classifier, prepare
 
@@ -106,7 +106,7 @@ def run_sweep(
         chunks = sorted(_chunks(manifest), key=lambda chunk: chunk[1] / len(subjects[chunk[0]].images))
         todo = team.exchange([c for c in chunks if not (store and store.part_path(*c[:2]).exists())])[0]
         clock = _Clock(_images_in(chunks), _images_in(todo), on_progress)
-        kept: dict[tuple[int, int], pd.DataFrame] = {}
+        kept: dict[tuple[int, int], pa.Buffer] = {}
         for first in range(0, len(todo), team.size):
             shared = todo[first : first + team.size]
             clock.begin(_images_in(shared))
@@ -118,7 +118,7 @@ def run_sweep(
                 if store:
                     store.write_part(model, start, finished)
                 elif out is None:
-                    kept[model, start] = finished
+                    kept[model, start] = encoded_part(finished)
         clock.begin(0)
     return SweepResult(manifest, store.part_paths() if store else [kept[key] for key in sorted(kept)])
 

@@ -60,7 +60,9 @@ def animation(result: AttackResult) -> bytes:
         iterate = result.trace.iterate[step]
         pair = [rounded(result.original, iterate, result.settings)[0], magnified((iterate - result.original)[0])[0]]
         frame = torch.cat(pair, 2).expand(3, -1, -1).repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
-        frames.append(Image.fromarray(frame.permute(1, 2, 0).numpy()))
+        picture = Image.fromarray(frame.permute(1, 2, 0).numpy())
+        # The default, median cut, keeps a small image's few colours exactly, but is slow on a photograph's many.
+        frames.append(picture if zoom > 1 else picture.quantize(method=Image.Quantize.FASTOCTREE))
     file = io.BytesIO()
     durations = [150] * (len(frames) - 1) + [1500]
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

@@ -26,7 +26,7 @@ def unit_rows(vectors: Tensor) -> Tensor:
 
 def room_along(sign: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """How far each value may move from 0 in the direction of its `sign`, within the bounds."""
-    return torch.maximum(upper * sign, lower * sign)
+    return (upper * sign).clamp_min_(lower * sign)
 
 
 def best_few(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fwcore.geometry.feasible_set import TINY, FeasibleSet, best_few, room_along
 
-_BISECTIONS = 22
+_BISECTIONS = 16
 
 
 def top_signs(gradient: Tensor, count: Tensor) -> Tensor:
@@ -34,10 +34,10 @@ class L1Set(FeasibleSet):
         return torch.zeros_like(gradient).scatter_(1, order, amounts * gradient.gather(1, order).sign())
 
     def project(self, point: Tensor) -> Tensor:
-        magnitude, room = point.abs(), self.room(point)
+        magnitude, room, nothing = point.abs(), self.room(point), point.new_zeros(())
 
         def shrunk(threshold: Tensor) -> Tensor:
-            return (magnitude - threshold).clamp_min_(0).clamp_max_(room)
+            return (magnitude - threshold).clamp_(nothing, room)
 
         # Bisect for the threshold: much cheaper than sorting its 2·d breakpoints.
         width = magnitude.amax(1, keepdim=True)

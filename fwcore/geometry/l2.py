@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fwcore.geometry.feasible_set import TINY, FeasibleSet, rescaled, unit_rows
 
+_MOST_ROUNDS = 60
 _LARGEST_SCALE = 1e18  # its square still fits float32
 
 
@@ -22,18 +23,18 @@ class L2Set(FeasibleSet):
         return unit_rows(gradient)
 
     def _stretch(self, direction: Tensor, limit: float) -> Tensor:
-        # Solve for t with the values at the wall held there. t only grows, so the set at the wall
-        # only grows, and the answer is exact once that set stops changing.
-        squares, room_squares = direction.square(), self.room(direction).square()
-        free = room_squares.sign()
-        while True:
-            left = (self.eps**2 - (room_squares * (1 - free)).sum(1, keepdim=True)).clamp_min(0)
-            scale_squared = (left / (squares * free).sum(1, keepdim=True).clamp_min(TINY)).clamp_max(limit**2)
-            still_free = free * (room_squares >= scale_squared * squares)
-            if torch.equal(still_free, free):
-                wall = room_squares.sqrt() * (1 - free) * direction.sign()
-                return (scale_squared.sqrt() * direction * free + wall).clamp(self.lower, self.upper)
-            free = still_free
+        # The squared norm is concave and piecewise linear in t², so Newton's method climbs to it without passing it.
+        squares, room_squares, budget = direction.square(), self.room(direction).square_(), self.eps.square()
+        scale_squared, missing, free = torch.zeros_like(budget), budget, room_squares.sign()
+        for _ in range(_MOST_ROUNDS):
+            slope = free.mul_(squares).sum(1, keepdim=True).clamp_min(TINY)
+            scale_squared = (scale_squared + missing.clamp_min(0) / slope).clamp_max(limit**2)
+            spent = (scale_squared * squares).clamp_max_(room_squares)
+            missing = budget - spent.sum(1, keepdim=True)
+            if bool(((missing <= 2e-6 * budget) | (scale_squared >= limit**2)).all()):
+                break
+            free = spent.lt_(room_squares)
+        return (scale_squared.sqrt() * direction).clamp_(self.lower, self.upper)
 
     @staticmethod
     def _draw_from_unit_ball(generator: np.random.Generator, size: int) -> np.ndarray:

@@ -109,8 +109,10 @@ def race_view(race: Race, runs: dict[str, Finished]) -> None:
         else replace(run.trace, gap=run.trace.gap * torch.nan)
         for name, run in runs.items()
     }
+    explores = any(run.result.settings.method == "auto" for run in runs.values())
+    beyond = " Auto's early steps may lie beyond ε, and do not count." * explores
     notes = {
-        "loss": ("Loss", "The margin, in logits. Above zero the image has flipped."),
+        "loss": ("Loss", f"The margin, in logits. Above zero the image has flipped.{beyond}"),
         "gap": ("Duality gap", "For the Frank-Wolfe methods. Zero means stationary."),
         "nnz": ("Changed values", "Fewer is sparser."),
     }
