@@ -1,6 +1,6 @@
 import pytest
 import torch
-from toys import MNIST_EPS, ORDERS, binary, linear_survivors, random_images, row, smooth_network
+from toys import MNIST_EPS, ORDERS, Function, binary, linear_survivors, random_images, row, smooth_network
 
 import fwcore
 from benchmarks import peers
@@ -58,6 +58,16 @@ def test_it_restarts_from_a_flat_spot():
     options = {"norm": "linf", "eps": 0.1, "steps": 20}
     assert not fwcore.attack(model, row(0.5, 0.5, 0.5), 0, method="fw", **options).success
     assert fwcore.attack(model, row(0.5, 0.5, 0.5), 0, method="auto", **options).success
+
+
+def test_a_model_that_is_linear_for_one_rival_only_is_not_taken_for_linear():
+    def logits(x):
+        first, second = (x - 0.5).unbind(1)
+        return torch.stack(
+            [0 * first, first - 0.5, second - 1 + 30 * (second - 0.05).relu() - 60 * (second - 0.12).relu()], 1
+        )
+
+    assert fwcore.attack(Function(logits), row(0.5, 0.5), 0, method="auto", norm="linf", eps=0.2).success
 
 
 def test_it_reaches_a_target(cnn, digits):

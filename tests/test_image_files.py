@@ -79,6 +79,7 @@ def test_thin_pen_strokes_off_centre_on_shaded_paper_are_read(cnn):
     for digit, points in strokes.items():
         page = Image.fromarray(shade.clip(0, 255).astype(np.uint8))
         ImageDraw.Draw(page).line([(1400 + 5 * x, 200 + 5 * y) for x, y in points], 40, 9, "curve")
+        ImageDraw.Draw(page).rectangle((0, 0, 80 * (digit % 2), 1500), 50)  # the desk
         ImageDraw.Draw(page).ellipse((100, 1300, 108, 1308), 30)
         assert cnn(read_picture(saved(page, "JPEG"), GREY)[None] / 255).argmax() == digit
 

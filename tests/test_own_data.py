@@ -53,6 +53,7 @@ def test_a_folder_for_each_class_ignores_strays(files, resnet):
     for stray in (".DS_Store", "cat/.DS_Store", "cat/._café.png", "cat/Thumbs.db", "__MACOSX/cat/x.png", "README.md"):
         Path("set", stray).parent.mkdir(parents=True, exist_ok=True)
         Path("set", stray).write_text("stray")
+    files[0].rename(files[0].with_suffix(""))
     Path("set/ship").rename("set/Ship")
     assert_is_the_data("set", resnet, any_order=True)
     assert len(fwcore.load_dataset("set", 6, model=resnet)[1].unique()) >= 5  # a limit takes no single class
@@ -198,6 +199,27 @@ def test_bad_data_gets_one_line(files, data, message, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert re.search(message, line)
     assert not Path("out").exists()
+
+
+def test_data_that_would_be_misread_is_refused(files, resnet):
+    Path("gaps.csv").write_text(table(files[:4], [3, 8, "n/a", 0]))
+    with pytest.raises(fwcore.FwcoreError, match=r"line 4 .* the label 'n/a'"):
+        fwcore.load_dataset("gaps.csv")
+    Path("root").mkdir()
+    Path("set").rename("root/test")
+    with pytest.raises(fwcore.FwcoreError, match=r"splits rather than classes; name one, such as root/test"):
+        fwcore.load_dataset("root")
+    about = {"info": {"features": {"label": {"names": ["bird", "car", "airplane", *"defghij"]}}}}
+    rows = pa.table({"image": [png(PIXELS[0])], "label": [0]})
+    pq.write_table(rows.replace_schema_metadata({"huggingface": json.dumps(about)}), "other.parquet")
+    with pytest.raises(fwcore.FwcoreError, match="none called 'car'"):
+        fwcore.load_dataset("other.parquet", model=resnet)
+
+
+def test_an_image_folder_that_lacks_classes_is_matched_by_name(files, resnet):
+    from torchvision.datasets import ImageFolder
+
+    assert_is_the_data(ImageFolder("set"), resnet, any_order=True)
 
 
 def test_folders_that_cannot_be_all_the_classes_are_refused(files):

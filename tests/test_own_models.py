@@ -73,12 +73,14 @@ SAVERS = {
             "ema": {key: 0 * value for key, value in state.items()},
             "state_dict": prefixed("module.", state),
             "optimizer": {"state": {0: {"momentum_buffer": torch.ones(1)}}},
+            "torch": torch.__version__,
             "best": np.float64(0.9),
             "history": np.arange(3),
             "args": argparse.Namespace(out=Path("runs")),
         },
         path,
     ),
+    "in a list": lambda state, path: torch.save([state, 12], path),
     "lightning": lambda state, path: torch.save(
         {"state_dict": prefixed("model.", state) | {"loss.weight": torch.ones(10)}}, path
     ),
@@ -162,9 +164,13 @@ class Payload:
         ("--model own_net.py --weights whole.pt", r"save model\.state_dict"),
         ("--model own_net.py --weights other.pt", r"fc\.weight is \[3, 784\], not \[10, 784\]"),
         ("--model own_net.py --weights part.pt", "it lacks fc.bias"),
+        ("--model own_net.py --weights twins.pt", r"several sets of weights \(a, b\)"),
+        ("--model own_net.py --weights wrapped.pt", "also holds normalize.mean"),
+        ("--model detached.py --weights net.pt", "passes no gradient"),
+        ("--model single.py --weights net.pt", "RuntimeError: .* at single.py:11"),
         ("--model own_net.py --std 0", "std above 0"),
         ("--model own_net.py --mean 123,116,103", "divide levels by 255"),
-        ("--model own_net.py --mean 0.5,0.5,0.5", "cannot read 1×28×28"),
+        ("--model own_net.py --mean 0.5,0.5,0.5", "images are grey"),
         ("--model own_net.py --input-size 1x32x32", "cannot read 1×32×32"),
         ("--model own_net.py --input-size 99999", "sides up to 4096"),
         ("--model own_net.py --classes 0,1,2,3,4,5,6,7,8,9,10", "has 10 classes, but 11 are named"),
@@ -178,6 +184,10 @@ def test_a_bad_model_gets_one_line(state, flags, message, capsys):
     for name, content in {"empty": b"", "cut": Path("net.pt").read_bytes()[:9000], "page": b"<html>404"}.items():
         Path(f"{name}.pt").write_bytes(content)
     odd = {"code": Payload(), "whole": nn.Linear(2, 2), "part": {"fc.weight": state["fc.weight"]}}
+    odd["twins"] = {"a": state, "b": {key: -value for key, value in state.items()}}
+    odd["wrapped"] = prefixed("model.", state) | {"normalize.mean": torch.ones(1)}
+    Path("detached.py").write_text(SOURCE.replace("x.view", "x.detach().view"))
+    Path("single.py").write_text(SOURCE.replace("x.size(0), -1", "1, 784"))
     for name, content in (odd | {"other": state | {"fc.weight": torch.zeros(3, 784)}}).items():
         torch.save(content, f"{name}.pt")
     assert main(f"sweep {flags} --data mnist --limit 30 --eps 1 --out out".split()) == 2

@@ -52,11 +52,16 @@ RECORDED = {
     "setitem": lambda m, x: stamped(m.conv(x)),
     "detach": lambda m, x: (y := m.conv(x)) + y.square().detach(),
     "chunks": lambda m, x: torch.cat([m.conv(part) for part in x.split(2)]),
+    "loop over the batch": lambda m, x: torch.cat([m.conv(x[i : i + 3]) for i in range(0, len(x), 3)]),
 }
 AS_IT_IS = {
     "custom function": lambda m, x: Doubled.apply(m.conv(x)),
     "hook": lambda m, x: hooked(m.conv(x)),
     "decision": lambda m, x: m.conv(x) * (2 if x.mean() > 0 else 3),
+    "write through a view": lambda m, x: ((y := m.conv(x)).view(len(y), -1).clamp_(-9, 9), y)[1],
+    "write after a pool": lambda m, x: F.max_pool2d(m.conv(x).relu(), 3, 1, 1).add_(1),
+    "constant branch": lambda m, x: m.conv(x) + m.inner(torch.ones(1, 8, 8, 8)),
+    "size of a selection": lambda m, x: m.conv(x) / (1 + len(x[x > 0.9995])),
     "numpy": lambda m, x: m.conv(x + torch.from_numpy(x.detach().numpy() ** 2)),
 }
 
@@ -137,17 +142,31 @@ def test_every_kernel_is_a_convolution(kind, shape, size, padding):
     assert torch.allclose(kernel.backward(upstream, total), expected, atol=1e-4)
 
 
+def test_a_callers_autocast_and_a_masked_class_do_no_harm(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    model, images = Quirky(RECORDED["residual"]), random_images(4, 3, 8, 8)
+    model.head.bias.data[2] = -1e9
+    options = {"method": "auto", "eps": 0.5, "steps": 5, "precision": "float32", "device": "cpu"}
+    with torch.autocast("cpu"):
+        inside = fwcore.attack(model, images, **options)
+    assert torch.allclose(inside.logits, model(inside.adversarial), atol=1e-6)
+    assert (inside.nnz > 0).all()
+
+
 def test_a_model_is_tuned_once_until_it_changes():
     model, images = Quirky(RECORDED["plain"]), random_images(4, 3, 8, 8)
     first = fwcore.prepare(model, images, "cpu")._tuned
     assert fwcore.prepare(model, images[2:], "cpu")._tuned is first
-    model.conv.weight.data[0] *= 1.01
+    fwcore.prepare(model, 0 * images, "cpu")
+    model.conv.weight.data *= -1  # which a black image does not show
     assert assert_same_gradient(model, images)
     model.features = lambda m, x: Doubled.apply(RECORDED["plain"](m, x))  # the same logits
     assert not assert_same_gradient(model, images)
 
 
-@pytest.mark.parametrize("noise", [lambda x: torch.randn_like(x), lambda x: random.random()])
+@pytest.mark.parametrize(
+    "noise", [lambda x: torch.randn_like(x), lambda x: random.random(), lambda x: torch.rand(()) < 1e-3]
+)
 def test_a_random_model_is_not_frozen_at_one_draw(noise):
     classifier = fwcore.prepare(Quirky(lambda m, x: m.conv(x + 0.1 * noise(x))), random_images(1, 3, 8, 8), "cpu")
     assert classifier.random

@@ -90,13 +90,13 @@ class Auto(BoundedMethod):
         tried = self.blind_tries[:, 0] >= min(_BLIND_TRIES, self.steps - 1)
         return tried & super().is_stuck(step, move, evaluation) if tried.any() else tried
 
-    def has_converged(self) -> Tensor:
-        return ~self.choice.left.any(1)
+    def has_converged(self, evaluation: Evaluation) -> Tensor:
+        return self.choice.is_settled(evaluation)
 
     def step(self, step: int, delta: Tensor, evaluation: Evaluation, vertex: Tensor | None) -> Move:
         habits, choice, objective = self.habits, self.choice, self.objective
         heading = unit_rows(evaluation.gradient)
-        choice.observe(step, delta, evaluation, 1 - dot(heading, self.heading)[:, None])
+        choice.observe(step, evaluation, 1 - dot(heading, self.heading)[:, None])
         self.heading, self.leg_start = heading, self.leg_start.masked_fill(choice.gave_up, step)
         opening, length = (self.leg_start == step) | choice.linear, self.steps - self.leg_start
         progress = (step - self.leg_start) / length
@@ -114,7 +114,7 @@ class Auto(BoundedMethod):
         self.blind_tries = (self.blind_tries + 1) * blind
         if len(rows := blind.nonzero()[:, 0]):
             moved[rows] = ball.select(rows).random_point(objective.select(rows).generators(step))
-        objective.rivals = choice.next(step, delta, evaluation, self.region, _between(habits.softness, progress))
+        objective.rivals = choice.next(step, delta, moved, evaluation, self.region, _between(habits.softness, progress))
         objective.may_win = (self.radius <= self.region.eps)[:, 0]
         move = Move.plain(moved, StepKind.NONE, stride[:, 0])
         move.kind = torch.where(opening, StepKind.FRANK_WOLFE, StepKind.PROJECTED).masked_fill(blind, StepKind.NONE)[

@@ -71,7 +71,7 @@ class Method(PerImage, ABC):
         """Which images the method has finished with, steps or no steps."""
         return False
 
-    def has_converged(self) -> Tensor | bool:
+    def has_converged(self, evaluation: Evaluation) -> Tensor | bool:
         """Which images are known to have reached their optimum."""
         return False
 

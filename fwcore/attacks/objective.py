@@ -12,6 +12,7 @@ from torch import Tensor
 from fwcore.attacks.losses import LOSSES, Rivals
 from fwcore.attacks.settings import Settings
 from fwcore.models.classifier import VERDICT_DRAWS, Classifier
+from fwcore.models.outputs import spread
 from fwcore.models.passes import Pass
 from fwcore.models.tuning.replay import COARSE_ERROR
 from fwcore.per_image import PerImage
@@ -80,7 +81,7 @@ class Objective(PerImage):
         logits, gradients = self._differentiate(delta, scores if with_gradient else None)
         if self.coarse and self.classifier.has_coarse_path:  # training is coarse without one, and needs no verdicts
             margin = LOSSES["margin"].score(logits, self.classes, self.targeted)
-            close = self.may_win & (margin.abs() < COARSE_ERROR * (logits.amax(1) - logits.amin(1)))
+            close = self.may_win & (margin.abs() < COARSE_ERROR * spread(logits))
             if len(rows := close.nonzero()[:, 0]):
                 logits[rows] = self.select(rows).exact()._differentiate(delta[rows], None)[0]
         return self.evaluation(logits, gradients.flatten(1))

@@ -6,6 +6,7 @@ from torch import Tensor
 from fwcore.attacks.losses import Rivals
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.geometry.feasible_set import TINY, FeasibleSet
+from fwcore.models.outputs import tamed
 from fwcore.per_image import PerImage, dot
 
 _DOUBT = 3.0  # how far to mistrust a linear forecast, for each unit that the gradient turns
@@ -31,19 +32,35 @@ class RivalChoice(PerImage):
         lead, leader = logits.masked_fill(~self.aimed_at, -torch.inf).max(1, keepdim=True)
         return lead - logits.gather(1, self.classes), leader
 
-    def observe(self, step: int, delta: Tensor, seen: Evaluation, turn: Tensor) -> None:
+    def _as_forecast(self, seen: Evaluation) -> Tensor:
+        """Whether the last step moved its rival's margin just as the gradient said."""
+        margin = seen.logits.gather(1, self.rival) - seen.logits.gather(1, self.classes)
+        rounding = 1e-5 * tamed(seen.logits).abs().amax(1, keepdim=True)
+        return (margin - self.margin - self.forecast).abs() <= 1e-3 * self.forecast.abs() + rounding
+
+    def is_settled(self, seen: Evaluation) -> Tensor:
+        done = ~self.left.any(1, keepdim=True)
+        return (done & self._as_forecast(seen) if done.any() else done)[:, 0]
+
+    def observe(self, step: int, seen: Evaluation, turn: Tensor) -> None:
         if step == 0:
-            self.first_margin, self.spread = seen.score[:, None], seen.logits.std(1, keepdim=True)
+            self.spread = tamed(seen.logits).std(1, keepdim=True)
         elif step != 2:  # only two gradients of one loss say how it turns
             self.turn = self.turn.where(self.gave_up, turn)
         if step == 1:
-            gain, forecast = self._leader(seen.logits)[0] - self.first_margin, dot(seen.gradient, delta)[:, None]
-            rounding = 1e-5 * seen.logits.abs().amax(1, keepdim=True)
-            self.linear = (turn < 1e-5) & ((gain - forecast).abs() <= 1e-3 * forecast + rounding) & ~self.patient
+            self.linear = (turn < 1e-5) & self._as_forecast(seen) & ~self.patient
+        elif self.linear.any():
+            bent = self.linear & ~self._as_forecast(seen)
+            self.linear, self.patient = self.linear & ~bent, self.patient | bent
+            self.left = self._all(self.left).where(bent, self.left)
 
-    def next(self, step: int, delta: Tensor, seen: Evaluation, region: FeasibleSet, softness: Tensor) -> Rivals:
+    def next(
+        self, step: int, delta: Tensor, moved: Tensor, seen: Evaluation, region: FeasibleSet, softness: Tensor
+    ) -> Rivals:
         """One vertex settles a rival of a linear model, so it moves on at once."""
         margin, leader = self._leader(seen.logits)
+        if step == 0 or self.linear.any():
+            self.margin, self.rival, self.forecast = margin, leader, dot(seen.gradient, moved - delta)[:, None]
         self.gave_up = self.linear.clone()
         if len(rows := ((self.turn < self.steady) & ~self.patient & ~self.linear).nonzero()[:, 0]):
             gradient = seen.gradient[rows]

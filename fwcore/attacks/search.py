@@ -195,7 +195,7 @@ class Search:
         if settings.gap_tolerance is not None and now.gap is not None and now.vertex is not None:
             # Relative to the oracle's whole gain, so that the model's scale does not matter.
             stop.masked_fill_(now.gap <= settings.gap_tolerance * dot(seen.gradient, now.vertex), StopReason.GAP)
-        stop.masked_fill_(torch.as_tensor(now.method.has_converged(), device=stop.device), StopReason.GAP)
+        stop.masked_fill_(torch.as_tensor(now.method.has_converged(seen), device=stop.device), StopReason.GAP)
         stop.masked_fill_(now.method.is_stuck(step, now.move, seen), StopReason.ZERO_GRADIENT)
         stop.masked_fill_((flips & self.early_stop) | now.method.is_done(step, seen), StopReason.FLIPPED)
         return stop

@@ -194,6 +194,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"fwcore: {error.filename or 'A file operation failed'}: {error.strerror or error}.", file=sys.stderr)
         return 2
+    except Exception as error:
+        from fwcore.models.user_code import described, place_of
+
+        if not place_of(error):
+            raise
+        print(f"fwcore: Your model failed with {described(error)}; it must take any number of images.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     return 0

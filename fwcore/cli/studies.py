@@ -15,7 +15,7 @@ from fwcore.evaluation.verdict import threat_model_of
 
 def _setting(names: list[str], arguments: Namespace) -> tuple[dict[str, nn.Module], Tensor, Tensor, dict[str, Any]]:
     pipelines = pipelines_from(arguments, names, arguments.limit)
-    if len({pipeline.dataset.intake for pipeline in pipelines}) > 1:
+    if not all(pipeline.dataset.intake.matches(pipelines[0].dataset.intake) for pipeline in pipelines):
         raise InputError("Name models that share one data set; see fwcore models.")
     dataset = pipelines[0].dataset
     eps = benchmark_eps(dataset, arguments.norm) if arguments.eps is None else arguments.eps

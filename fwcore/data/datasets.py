@@ -109,9 +109,8 @@ class PublicDataset(Dataset):
     def listing(self, limit: int | None) -> Listing:
         """For a model that reads another size, or has its classes in another order."""
         pixels, labels = self.pixels(limit)
-        names = (self.classes[label] for label in labels.tolist())
-        samples = (Sample(f"{self.title} image {i}", *pair) for i, pair in enumerate(zip(pixels, names, strict=True)))
-        return Listing(self.title, samples, len(labels), self.classes, self.classes)
+        samples = (Sample(f"{self.title} image {i}", *pair) for i, pair in enumerate(zip(pixels, labels, strict=True)))
+        return Listing(self.title, samples, len(labels), (), self.classes)
 
 
 class Photographs(Dataset):

@@ -33,7 +33,10 @@ def _widened(values: Tensor, reach: int) -> Tensor:
 
 def redrawn(picture: Image.Image, side: int) -> Image.Image:
     grey = _scaled(picture, _WORKING_SIDE)
-    paper = -_widened(-_widened(grey, _WORKING_SIDE // 8), _WORKING_SIDE // 8)
+    # Dark patches wider than a stroke count as paper, and so does a strip of desk, once it is extended outwards.
+    reach = _WORKING_SIDE // 8
+    extended = F.pad(grey[None], [2 * reach] * 4, mode="replicate")[0]
+    paper = -_widened(-_widened(extended, reach), reach)[2 * reach : -2 * reach, 2 * reach : -2 * reach]
     ink = 1 - grey / paper.clamp_min(1)
     ink = (2.5 * ink / ink.max().clamp_min(0.05) - 0.75).clamp(0, 1)
     if not len(places := (ink > 0.5).nonzero().float()):

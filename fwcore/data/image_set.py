@@ -40,9 +40,7 @@ class ImageSet:
         weakref.finalize(self, self._file.close)
         if not intake.names:
             intake = replace(intake, names=tuple(listing.numbered_as) or intake.with_classes_of(listing.label_names))
-        # A source's own numbers count only where the model does not know the names behind them.
-        known = [intake.class_index(name) for name in listing.numbered_as]
-        renumbered = {} if None in known else dict(enumerate(known))
+        renumbered = _renumbering(listing, intake)
         count = min(filter(None, (listing.count, checked_limit(limit))), default=None)
         labels: list[int] = []
         self.origins: list[str] = []
@@ -91,6 +89,21 @@ def _check_room(size: int) -> None:
         )
 
 
+def _renumbering(listing: Listing, intake: Intake) -> dict[int, Any]:
+    """By the source's own names. If the model spells some differently, the numbers stand, unless a name denies that."""
+    known = dict(enumerate(map(intake.class_index, listing.numbered_as)))
+    if None not in known.values():
+        return known
+    other_count = len(known) != len(intake.classes)
+    if other_count or any(index not in (None, own) for own, index in known.items()):
+        unknown = next(listing.numbered_as[own] for own, index in known.items() if index is None)
+        raise InputError(
+            f"{listing.title} has other classes than the model, which has none called {unknown!r}; "
+            "give --classes with the data's names, in the model's order."
+        )
+    return {}
+
+
 def _label(sample: Sample, intake: Intake, renumbered: dict[int, Any]) -> int:
     index = intake.class_index(sample.label)
     if index is None:
@@ -99,7 +112,7 @@ def _label(sample: Sample, intake: Intake, renumbered: dict[int, Any]) -> int:
             f"{sample.origin} has the label {str(sample.label)[:60]!r}, which does not name one class of the model; "
             f"use a class's number or its name{known}."
         )
-    index = int(renumbered.get(index, index))
+    index = index if isinstance(sample.label, str) else int(renumbered.get(index, index))
     if not 0 <= index < (len(intake.classes) or 1 << 31):
         last = f" to {len(intake.classes) - 1}" * bool(intake.classes)
         raise InputError(f"{sample.origin} has the label {index}; number the classes from 0{last}.")
@@ -133,6 +146,7 @@ def _array(values: Any, intake: Intake) -> Tensor:
         raise InputError("This is not an image; give a picture, or an array of numbers.") from error
     if image.ndim == 1 and intake.shape and intake.shape[0] == 1 and len(image) == intake.shape[1] * intake.shape[2]:
         image = image.view(intake.shape)
+    image = 255 * image.byte() if image.dtype == torch.bool else image
     image = image[None] if image.ndim == 2 else image
     if image.ndim != 3 or not 0 < min(image.shape) <= max(image.shape) <= MAX_SIDE:
         raise InputError(

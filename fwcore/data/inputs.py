@@ -35,7 +35,9 @@ def checked_classes(what: str, values: Any, count: int, classes: int) -> Tensor:
     if indices.shape != (count,) or (indices != indices.long()).any():
         raise InputError(f"Expected {count} whole-number {what}, one for each image; got shape {tuple(indices.shape)}.")
     if len(outside := indices[(indices < 0) | (indices >= classes)]):
-        raise InputError(f"The model has classes 0 to {classes - 1}, but the {what} include {int(outside[0])}.")
+        raise InputError(
+            f"The model has classes 0 to {classes - 1}, but the {what} include {int(outside[0])}; count from 0."
+        )
     return indices.long().clone()
 
 

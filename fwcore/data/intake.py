@@ -1,6 +1,6 @@
 """What a model expects of its images and labels."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
@@ -38,18 +38,22 @@ class Intake:
         exact, loose = _lookups(self.names)
         return exact.get(label, loose.get(_plain(label), _whole_number(label)))
 
+    def matches(self, other: "Intake") -> bool:
+        """Whether two models can be given the same images and labels, as far as each is described."""
+        return all(a == b or not (a and b) for a, b in ((self.shape, other.shape), (self.names, other.names)))
+
     def check_class_count(self, outputs: int) -> None:
         if self.classes and len(self.classes) != outputs:
             raise InputError(
                 f"The model has {outputs} classes, but {len(self.classes)} are named ({', '.join(self.classes[:3])}…); "
-                "name them all, in the model's order, with --classes."
+                "name them all in its order with --classes, and have it return its logits first."
             )
 
     def with_classes_of(self, names: Collection[str]) -> tuple[str, ...]:
         """The class names to use for data whose labels are `names`. Without any, they go in alphabetical order."""
-        if self.classes or all(_whole_number(name) is not None for name in names):
-            return self.classes
-        return tuple(sorted(names))
+        numbers = sum(_whole_number(name) is not None for name in names)
+        # Among numbers, a word such as n/a is a gap, which is then refused; it must not turn them all into names.
+        return self.classes if self.classes or 2 * numbers >= len(names) else tuple(sorted(names))
 
 
 def intake_of(model: Any) -> Intake:
@@ -103,9 +107,14 @@ def parse_shape(size: int | str | Sequence[int]) -> Shape:
     return numbers[0], numbers[1], numbers[2]
 
 
-def parse_classes(classes: str | Path | Sequence[str]) -> tuple[str, ...]:
-    """A list, names with commas, or a text file with a name on each line."""
-    if isinstance(classes, str) and "," in classes:
+def parse_classes(classes: str | Path | Sequence[str] | Mapping[Any, Any]) -> tuple[str, ...]:
+    """A list, a mapping to or from indices, names with commas, or a text file with a name on each line."""
+    if isinstance(classes, Mapping):
+        by_index = classes if 0 in classes else {index: name for name, index in classes.items()}
+        if set(by_index) != set(range(len(classes))):
+            raise InputError("A mapping of classes must number them from 0, with no gaps.")
+        classes = [by_index[index] for index in range(len(classes))]
+    elif isinstance(classes, str) and "," in classes:
         classes = classes.split(",")
     elif isinstance(classes, str | Path):
         classes = read_text(Path(classes)).splitlines()

@@ -10,6 +10,7 @@ from fwcore.errors import InputError
 from fwcore.models.architectures import CIFAR_MEAN, CIFAR_STD, Normalise
 from fwcore.models.classifier import Classifier
 
+_OVERRIDE = "(--no-check-accuracy, or check_accuracy=False, goes on anyway)"
 _FEWEST, _RUN, _RUNS = 20, 8, 32
 _USUAL = (
     ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -22,6 +23,11 @@ _USUAL = (
 def check_clean_accuracy(
     name: str, classifier: Classifier, images: Tensor | ImageSet, labels: Tensor, classes: Sequence[str]
 ) -> None:
+    if not (classifier.defences or classifier.passes_gradients(images[:1])):
+        raise InputError(
+            f"{name} passes no gradient to its images, so it would only look robust; "
+            f"take any no_grad, detach or NumPy out of its forward pass {_OVERRIDE}."
+        )
     if len(labels) < _FEWEST:
         return
     chance = 1 / classifier.classes
@@ -41,7 +47,7 @@ def check_clean_accuracy(
         cause = _class_order(truth, answer, classes) or _normalisation(classifier, torch.cat(seen), truth, bar)
         raise InputError(
             f"{name} gets {accuracy:.0%} of {len(truth)} clean images right, where chance is {100 * chance:.3g}%: "
-            f"{cause} (--no-check-accuracy, or check_accuracy=False, goes on anyway)."
+            f"{cause} {_OVERRIDE}."
         )
 
 

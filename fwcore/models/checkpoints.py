@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.torch_version import TorchVersion
 
 from fwcore.errors import InputError
 
@@ -19,12 +20,12 @@ State = dict[str, Tensor]
 # What training scripts save beside the weights: arguments, paths, and NumPy's numbers under either of its names.
 _NUMPY_MAKERS = (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
 _HARMLESS: list[Any] = [
-    *(argparse.Namespace, PosixPath, WindowsPath, np.ndarray, np.dtype, *_NUMPY_MAKERS),
+    *(argparse.Namespace, TorchVersion, PosixPath, WindowsPath, np.ndarray, np.dtype, *_NUMPY_MAKERS),
     *((maker, f"numpy.core.multiarray.{getattr(maker, '__name__', '')}") for maker in _NUMPY_MAKERS),
     *(type(np.dtype(code)) for code in "?bBhiIlLefd"),
 ]
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod)\.")  # of DataParallel and torch.compile
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
+_AVERAGED = re.compile(r"(?:^|[\W_])(?:ema|swa|teacher|avg)", re.IGNORECASE)  # copies that are kept beside the model
 
 
 def read_checkpoint(path: Path) -> Any:
@@ -44,30 +45,42 @@ def read_checkpoint(path: Path) -> Any:
         raise InputError(f"{path} is damaged or is not a checkpoint; copy or save it again.") from error
 
 
-def _states_in(saved: Any) -> Iterator[State]:
-    """Every dict of tensors, the usual places first."""
-    if isinstance(saved, Mapping):
-        if state := {_WRAPPERS.sub("", str(key)): value for key, value in saved.items() if isinstance(value, Tensor)}:
-            yield state
-        for key in sorted(saved, key=lambda key: key not in _USUAL_KEYS):
-            yield from _states_in(saved[key])
+def _flattened(saved: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Every tensor under its whole path, so that nesting and prefixes are one thing."""
+    if isinstance(saved, Tensor):
+        yield _WRAPPERS.sub("", prefix.removesuffix(".")), saved
+    elif isinstance(saved, Mapping | list | tuple):
+        for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
+            yield from _flattened(value, f"{prefix}{key}.")
 
 
-def _parts(state: State, first_key: str) -> Iterator[State]:
-    """The state, and what lies under each prefix, such as Lightning's `model.`."""
-    prefixes = (key.removesuffix(first_key) for key in state if key.endswith(f".{first_key}"))
-    for prefix in ("", *sorted(prefixes, key=len)):
-        yield {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+def _best_part(tensors: State, needed: list[str], path: Path) -> State:
+    """What lies under the prefix that holds most of the model, such as `state_dict.` or Lightning's `model.`."""
+    ends = {*needed[:1], *needed[-1:]}
+    prefixes = {key.removesuffix(end) for key in tensors for end in ends if f".{key}".endswith(f".{end}")} or {""}
+    ranks = {
+        prefix: (sum(prefix + name in tensors for name in needed), not _AVERAGED.search(prefix)) for prefix in prefixes
+    }
+    best, *rivals = sorted(prefix for prefix in prefixes if ranks[prefix] == max(ranks.values()))
+    part = {key.removeprefix(best): value for key, value in tensors.items() if key.startswith(best)}
+    for rival in rivals:
+        if not all(tensors.get(rival + name, value).equal(value) for name, value in part.items()):
+            raise InputError(
+                f"{path} holds several sets of weights ({best[:-1]}, {rival[:-1]}); save the one you want."
+            )
+    beside = (key for key in tensors if not key.startswith(tuple(prefixes)))
+    if lost := [key for key in beside if re.search(r"(?i)(norm\w*|\b\d+)\.(mean|std|mu|sigma)$", key)]:
+        raise InputError(f"{path} also holds {lost[0]}, which the model lacks; build it with its normalising layer.")
+    return part
 
 
 def load_checkpoint(model: nn.Module, path: Path) -> None:
     own = model.state_dict()
     names = {_WRAPPERS.sub("", key): key for key in own}
-    needed = {name for name in names if not name.endswith("num_batches_tracked")}
-    parts = [part for state in _states_in(read_checkpoint(path)) for part in _parts(state, next(iter(names), ""))]
-    state = max(parts, key=lambda part: len(needed & part.keys()), default={})
+    needed = [name for name in names if not name.endswith("num_batches_tracked")]
+    state = _best_part(dict(_flattened(read_checkpoint(path))), needed, path)
     misfits = [
-        *(f"it lacks {name}" for name in names if name in needed and name not in state),
+        *(f"it lacks {name}" for name in needed if name not in state),
         *(f"it has {name}, which the model lacks" for name in state if name not in names),
         *(
             f"its {name} is {list(value.shape)}, not {list(own[names[name]].shape)}"
@@ -77,5 +90,5 @@ def load_checkpoint(model: nn.Module, path: Path) -> None:
     ]
     if misfits:
         more = f", and {len(misfits) - 1} more" * (len(misfits) > 1)
-        raise InputError(f"{path} does not fit this model ({misfits[0]}{more}); name the model that it was saved from.")
+        raise InputError(f"{path} does not fit this model ({misfits[0]}{more}); name its own, and any --classes.")
     model.load_state_dict({names[name]: value for name, value in state.items()}, strict=False)

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fwcore.data.intake import intake_of
 from fwcore.devices import DeviceLike, keep_freed_memory, resolve_device
@@ -17,6 +18,7 @@ from fwcore.models.outputs import SoftmaxWatch, checked_scores, gives_probabilit
 from fwcore.models.passes import Pass, during
 from fwcore.models.tuning import tuned
 from fwcore.models.tuning.replay import REPLAY_ERRORS, Replay
+from fwcore.models.tuning.tape import draws_at_random
 from fwcore.models.user_code import described
 
 VERDICT_DRAWS = 15
@@ -29,6 +31,16 @@ _GPU_ACTIVATION_BYTES = 4 << 30
 _LARGEST_BATCH = 1024
 
 
+class _CoinWatch(TorchFunctionMode):
+    """A model that is only sometimes random may give a few passes the same answer."""
+
+    tossed = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.tossed |= draws_at_random(func)
+        return func(*args, **(kwargs or {}))
+
+
 def _is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an exception class for this; the CPU and MPS allocators say it in words.
     return isinstance(error, torch.OutOfMemoryError) or any(
@@ -39,7 +51,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 class Classifier:
     """Two views of one model: a tuned copy that steers the search, and the original that judges it.
 
-    It holds no state of any run, so threads may share it.
+    It learns only what holds for every run, such as a batch size that fits, so threads may share it.
     """
 
     def __init__(self, model: nn.Module, sample: Tensor, device: DeviceLike = None, tune: bool = True) -> None:
@@ -53,17 +65,23 @@ class Classifier:
         self.intake = intake_of(model)
         self.defences = defences_in(model)
         self._is_tuned = tune
-        self._tuned = tuned(self.original, sample) if tune else self.original
+        with self._autocast(False):
+            self._tuned = tuned(self.original, sample) if tune else self.original
         if isinstance(self._tuned, Replay):
             output, sizes, self.random = self._tuned.tape.scores, self._tuned.tape.sizes, False
         else:
-            (output, sizes), *others = (self._probe(sample, Pass((draw,))) for draw in range(3))
-            self.random = any(not torch.allclose(output, other) for other, _ in others)
+            with self._autocast(False), _CoinWatch() as watch:
+                (output, sizes), *others = [self._probe(sample, Pass((draw,))) for draw in range(3)]
+            self.random = watch.tossed or any(not torch.allclose(output, other) for other, _ in others)
         self.classes, self.gives_probabilities = output.shape[1], gives_probabilities(output)
         fitting = _GPU_ACTIVATION_BYTES // sum(sizes)
         if self.device.type == "cpu":
             fitting = min(_CPU_ACTIVATION_BYTES // sum(sizes), _CPU_TENSOR_BYTES // max(sizes))
         self.batch_size = max(2, min(_LARGEST_BATCH, fitting))
+
+    def _autocast(self, enabled: bool) -> torch.autocast:
+        """Whatever the caller has switched on, the precision is ours to choose."""
+        return torch.autocast(self.device.type, torch.bfloat16 if enabled else None, enabled)
 
     def _usable_as_it_is(self, model: nn.Module) -> bool:
         modules = list(model.modules())
@@ -119,8 +137,13 @@ class Classifier:
                 self._tuned, self.has_coarse_path = self.original, False
                 return self.logits(images, forward_pass)
         # Training attacks a model whose weights keep changing, which no recording can follow.
-        with torch.autocast(self.device.type, torch.bfloat16) if coarse and not self._is_tuned else nullcontext():
-            return self._logits_of(self.original, images, forward_pass)
+        return self._logits_of(self.original, images, forward_pass, autocast=coarse and not self._is_tuned)
+
+    def passes_gradients(self, image: Tensor) -> bool:
+        with torch.enable_grad():
+            image = image.detach().to(self.device).requires_grad_()
+            total = self.logits(image)[:, 0].sum()
+            return total.requires_grad and torch.autograd.grad(total, image, allow_unused=True)[0] is not None
 
     @cached_property
     def has_coarse_path(self) -> bool:
@@ -139,12 +162,12 @@ class Classifier:
 
         return self.in_batches(judged, len(images))[0]
 
-    def _logits_of(self, model: nn.Module, images: Tensor, forward_pass: Pass) -> Tensor:
+    def _logits_of(self, model: nn.Module, images: Tensor, forward_pass: Pass, autocast: bool = False) -> Tensor:
         images = images.clone()  # some models normalise their input in place
         if not self.gives_probabilities:
-            with during(forward_pass):
+            with during(forward_pass), self._autocast(autocast):
                 return scores_in(model(images)).float()
-        with during(forward_pass), SoftmaxWatch() as watch:
+        with during(forward_pass), self._autocast(autocast), SoftmaxWatch() as watch:
             probabilities = scores_in(model(images))
         logits: Tensor = watch.logits_behind(probabilities)
         return logits

@@ -30,6 +30,25 @@ def checked_scores(scores: Tensor) -> Tensor:
     return scores
 
 
+def tamed(logits: Tensor) -> Tensor:
+    """A class that is masked with a huge negative logit must not set the scale."""
+    top = logits.amax(1, keepdim=True)
+    return logits.clamp_min(top - 20 * (top - logits.median(1, keepdim=True).values))
+
+
+def spread(logits: Tensor) -> Tensor:
+    lowest, highest = tamed(logits).aminmax(dim=1)
+    return highest - lowest
+
+
+def agree(logits: Tensor, expected: Tensor, share: float) -> bool:
+    """To within a share of their spread, or float32's rounding."""
+    tolerance = share * spread(expected)[:, None] + 1e-5 * expected.abs()
+    return logits.shape == expected.shape and bool(
+        ((logits == expected) | ((logits - expected).abs() <= tolerance)).all()
+    )
+
+
 def gives_probabilities(output: Tensor) -> bool:
     return bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-4).all())
 

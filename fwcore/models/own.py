@@ -10,6 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from fwcore.data.datasets import Dataset, Photographs, open_dataset
@@ -37,9 +38,19 @@ class Description:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-def load_model(name: str, **description: Any) -> nn.Module:
-    """A frozen model in eval mode, on the CPU. The keywords are the fields of `Description`."""
-    return open_pipelines([str(name)], Description(**description))[0].load()
+def load_model(
+    name: str | Path,
+    *,
+    weights: str | Path | None = None,
+    mean: Any = None,
+    std: Any = None,
+    input_size: Any = None,
+    classes: Any = None,
+) -> nn.Module:
+    """A frozen model in eval mode, on the CPU. The keywords describe a model of your own; see docs/own.md."""
+    if not isinstance(weights, str | Path | None):
+        raise InputError("weights must be the path of a file; a model that is already in memory needs no load_model.")
+    return open_pipelines([str(name)], Description(weights, mean, std, input_size, classes))[0].load()
 
 
 def open_pipelines(
@@ -93,20 +104,26 @@ def _foreign(name: str, description: Description, dataset_for: Callable[[Intake]
     if not download:
         network()  # a mistake in it should not wait for the data
     dataset = dataset_for(intake) if dataset_for else Photographs("samples", "sample photographs", intake)
+    if (
+        normalise
+        and dataset.intake.shape
+        and dataset.intake.shape[0] < max(normalise.mean.numel(), normalise.std.numel())
+    ):
+        raise InputError(
+            "The images are grey, but mean or std has three numbers; give one, or an input size in colour."
+        )
     short = ":".join(filter(None, (Path(place).name, factory)))
     return ModelSpec(short, short, dataset, network, arguments=description.given(), download=download, complete=True)
 
 
 def _normalise(description: Description, plan: Blueprint) -> Normalise | None:
-    chosen = [
-        own if own is not None else usual for own, usual in ((description.mean, plan.mean), (description.std, plan.std))
-    ]
-    if chosen[0] is chosen[1] is None:
+    given = (description.mean, plan.mean, 0), (description.std, plan.std, 1)
+    if all(own is usual is None for own, usual, _ in given):
         return None
-    mean, std = (
-        [plain] if values is None else [float(values)] if isinstance(values, int | float) else list(map(float, values))
-        for values, plain in zip(chosen, (0.0, 1.0), strict=True)
-    )
+    try:
+        mean, std = (np.asarray(next(v for v in values if v is not None), float).ravel().tolist() for values in given)
+    except (TypeError, ValueError):
+        mean = std = []
     if not ({len(mean), len(std)} <= {1, 3} and all(0 <= m <= 1 for m in mean) and all(0 < s < math.inf for s in std)):
         raise InputError(
             "mean and std take one or three numbers for pixels from 0 to 1, with std above 0; divide levels by 255."

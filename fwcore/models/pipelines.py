@@ -51,7 +51,7 @@ class Pipeline:
     def __post_init__(self) -> None:
         if max(len(self.members), len(self.defences)) > MAX_PARTS:
             raise InputError(f"A pipeline takes at most {MAX_PARTS} models and {MAX_PARTS} defences.")
-        if len({spec.dataset.intake for spec in self.specs}) > 1:
+        if not all(spec.dataset.intake.matches(self.dataset.intake) for spec in self.specs):
             raise InputError("The models of an ensemble must share a data set.")
 
     @property

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import sysconfig
 import traceback
 import zlib
 from importlib import import_module, util
@@ -36,13 +37,17 @@ def build_from(reference: str) -> nn.Module:
     return model
 
 
+def place_of(error: BaseException) -> str | None:
+    """The last line of the user's own code that the error passed through."""
+    not_theirs = ("<", str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
+    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(not_theirs)]
+    return f"{Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else None
+
+
 def described(error: BaseException) -> str:
-    """In one line, with the last place in the user's code."""
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = str(Path(__file__).parents[1])
-    theirs = [f for f in frames if not f.filename.startswith(("<", ours)) and "site-packages" not in f.filename]
-    place = f", at {Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else ""
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}{place}"
+    """In one line."""
+    first_line, place = str(error).partition("\n")[0].rstrip("."), place_of(error)
+    return f"{type(error).__name__}: {first_line}" + f", at {place}" * bool(place)
 
 
 def _imported(place: str) -> ModuleType:

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
@@ -16,6 +17,10 @@ from fwcore.data.sources.listing import IMAGE_KEYS, LABEL_KEYS, Listing, Sample,
 from fwcore.errors import InputError
 
 MAX_READ_MEGABYTES = 1000
+_TEST_KEYS: dict[tuple[str, ...], tuple[str, ...]] = {
+    IMAGE_KEYS: ("x_test", "test_images", "test_x"),
+    LABEL_KEYS: ("y_test", "test_labels", "test_y"),
+}
 
 
 @contextmanager
@@ -23,7 +28,9 @@ def _array_in(path: Path, keys: tuple[str, ...]) -> Iterator[tuple[IO[bytes], tu
     """Past its header. np.load would unpack the whole array, whatever its size."""
     try:
         with ZipFile(path) as archive:
-            key = key_among((name.removesuffix(".npy") for name in archive.namelist()), keys, path)
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            has_test_split = any(name.lower() in _TEST_KEYS[IMAGE_KEYS] for name in names)
+            key = key_among(names, _TEST_KEYS[keys] if has_test_split else keys, path)
             with archive.open(f"{key}.npy") as file:
                 read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
                 shape, fortran, dtype = read_header(file)
@@ -72,8 +79,24 @@ def _pair(item: Any) -> tuple[Any, Any]:
 def torch_listing(source: Any) -> Listing:
     """It is read once, so it may shuffle."""
     indexed = isinstance(source, Sized) and not isinstance(source, DataLoader | IterableDataset)
-    pairs = map(_pair, map(source.__getitem__, range(len(source))) if indexed else source)
     batched = isinstance(source, DataLoader) and source.batch_sampler is not None
-    singles = (pair for batch in pairs for pair in zip(*batch, strict=True)) if batched else pairs
-    samples = (Sample(f"Item {number} of the data", *pair) for number, pair in enumerate(singles))
-    return Listing(type(source).__name__, samples, len(source) if indexed else None)
+
+    def samples() -> Iterator[Sample]:
+        pairs = map(_pair, map(source.__getitem__, range(len(source))) if indexed else source)
+        singles = (pair for batch in pairs for pair in zip(*batch, strict=True)) if batched else pairs
+        for number in count():
+            try:
+                pair = next(singles, None)
+            except (OSError, TypeError, RuntimeError) as error:
+                cause = str(error).strip().splitlines()[-1:]
+                raise InputError(f"The data failed at item {number} ({''.join(cause)}); fix that item.") from error
+            if pair is None:
+                return
+            yield Sample(f"Item {number} of the data", *pair)
+
+    # ImageFolder numbers the folders that it finds, which need not be all of the model's classes.
+    dataset: Any = source.dataset if isinstance(source, DataLoader) else source
+    own_names = (
+        getattr(dataset, "classes", ()) if hasattr(dataset, "find_classes") and not dataset.target_transform else ()
+    )
+    return Listing(type(source).__name__, samples(), len(source) if indexed else None, (), own_names)

@@ -4,25 +4,38 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from PIL import Image
+
 from fwcore.data.image_files import SUFFIXES
-from fwcore.data.sources.listing import LABEL_KEYS, Listing, Sample
+from fwcore.data.sources.listing import SPLITS, Listing, Sample
 from fwcore.data.text_files import read_text
 from fwcore.errors import InputError
 
 Row = tuple[int, list[str]]  # with its line number
-_LABEL_HEADINGS = (*LABEL_KEYS, "class name", "class id", "class index", "label id", "label name")
+_SURE_HEADINGS = ("label", "labels", "true label", "label id", "label name")
+_LIKELY_HEADINGS = ("class", "category", "target", "class name", "class id", "class index")
 
 
 def _is_stray(path: Path) -> bool:
-    return path.name.startswith((".", "__", "@eaDir"))
+    return path.name.startswith(".") or path.name in ("__MACOSX", "__pycache__", "@eaDir")
+
+
+def _holds_picture(path: Path) -> bool:
+    """One that is named like a picture counts even if it is damaged, so that it is reported."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path):
+        return True
+    return False
 
 
 def _pictures_under(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if not _is_stray(path):
-            yield from _pictures_under(path) if path.is_dir() else [path] * (path.suffix.lower() in SUFFIXES)
+            yield from _pictures_under(path) if path.is_dir() else [path] * _holds_picture(path)
 
 
 def folder_listing(folder: Path) -> Listing:
@@ -31,6 +44,9 @@ def folder_listing(folder: Path) -> Listing:
     classes = {path.name: pictures for path in inner if (pictures := list(_pictures_under(path)))}
     if not classes:
         raise InputError(f"{folder} has no folders with pictures; give each class a folder, named after it.")
+    if all(name.lower() in SPLITS for name in classes):
+        best = min(classes, key=lambda name: SPLITS.index(name.lower()))
+        raise InputError(f"{folder} holds splits rather than classes; name one, such as {folder / best}.")
     turns = [
         ((place + 0.5) / len(pictures), Sample(str(path), path, name))
         for name, pictures in classes.items()
@@ -43,6 +59,12 @@ def folder_listing(folder: Path) -> Listing:
 
 def _is_picture(cell: str) -> bool:
     return PurePosixPath(cell).suffix.lower() in SUFFIXES
+
+
+def _names_file(folder: Path, cell: str) -> bool:
+    with suppress(OSError, ValueError):
+        return (folder / cell).is_file() and _holds_picture(folder / cell)
+    return False
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:
@@ -71,6 +93,8 @@ def csv_listing(path: Path) -> Listing:
     if first is None:
         raise InputError(f"{path} names no pictures; give it a column of paths such as cats/1.png, and one of labels.")
     path_column = next(column for column, cell in enumerate(rows[first][1]) if _is_picture(cell))
+    while first and path_column < len(above := rows[first - 1][1]) and _names_file(path.parent, above[path_column]):
+        first -= 1  # a picture with no suffix
     start, label_column = _header(rows[:first]) or (first, _only_other_column(path, rows[first:], path_column))
     samples = []
     for line, row in rows[start:]:
@@ -88,8 +112,9 @@ def _header(rows: list[Row]) -> tuple[int, int] | None:
     """Where the data starts, and the labels' column."""
     for place, (_, row) in reversed(list(enumerate(rows))):
         headings = [re.sub(r"[\s_]+", " ", cell.lower()) for cell in row]
-        if known := [name for name in _LABEL_HEADINGS if name in headings]:
-            return place + 1, headings.index(known[0])
+        sure, likely = ([name for name in names if name in headings] for names in (_SURE_HEADINGS, _LIKELY_HEADINGS))
+        if sure or len(likely) == 1:
+            return place + 1, headings.index((sure or likely)[0])
     return None
 
 

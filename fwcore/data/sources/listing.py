@@ -6,20 +6,9 @@ from typing import Any, NamedTuple
 
 from fwcore.errors import InputError
 
-IMAGE_KEYS = ("x_test", "test_images", "images", "image", "img", "pixels", "pixel_values", "x", "data", "arr_0")
-LABEL_KEYS = (
-    "y_test",
-    "test_labels",
-    "labels",
-    "label",
-    "fine_label",
-    "class",
-    "category",
-    "target",
-    "targets",
-    "y",
-    "arr_1",
-)
+SPLITS = ("test", "testing", "val", "valid", "validation", "train", "training")  # the best to attack comes first
+IMAGE_KEYS = ("images", "image", "img", "pixels", "pixel_values", "x", "data", "arr_0")
+LABEL_KEYS = ("labels", "label", "fine_label", "class", "category", "target", "targets", "y", "arr_1")
 
 
 class Sample(NamedTuple):
@@ -43,5 +32,5 @@ def key_among(keys: Iterable[str], usual: Sequence[str], where: object) -> str:
         if name in found:
             return found[name]
     raise InputError(
-        f"{where} has nothing named {usual[2]} or {usual[3]}, only {', '.join(found) or 'nothing'}; rename one."
+        f"{where} has nothing named {usual[0]} or {usual[1]}, only {', '.join(found) or 'nothing'}; rename one."
     )

@@ -1,6 +1,7 @@
 """Parquet as the Hugging Face Hub has it: a column of encoded pictures, and one of labels."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,17 +9,20 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fwcore.data.sources.listing import IMAGE_KEYS, LABEL_KEYS, Listing, Sample, key_among
+from fwcore.data.sources.listing import IMAGE_KEYS, LABEL_KEYS, SPLITS, Listing, Sample, key_among
 from fwcore.errors import InputError
 
 
 def shards_in(folder: Path) -> list[Path]:
     """Those of the test split, where there are several splits."""
-    shards = sorted(folder.glob("[!.]*.parquet")) or sorted(folder.glob("data/[!.]*.parquet"))
-    splits = {split for split in ("train", "val", "test") for shard in shards if shard.name.startswith(split)}
-    if len(splits) < 2:
-        return shards
-    return [shard for shard in shards if shard.name.startswith("test" if "test" in splits else "val")]
+    shards = sorted(folder.glob("[!.]*.parquet")) or sorted(folder.glob("[!.]*/[!.]*.parquet"))
+    for split in SPLITS:
+        if own := [shard for shard in shards if split in re.split(r"[\W_]", str(shard.relative_to(folder)).lower())]:
+            shards = own
+            break
+    if len(folders := sorted({shard.parent.name for shard in shards})) > 1:
+        raise InputError(f"{folder} holds several sets of Parquet files; name one, such as {folder / folders[0]}.")
+    return shards
 
 
 @contextmanager

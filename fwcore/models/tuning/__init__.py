@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fwcore.models.defences import Defended, Ensemble
-from fwcore.models.outputs import checked_scores, scores_in
+from fwcore.models.outputs import agree, checked_scores, scores_in
 from fwcore.models.tuning.replay import Replay
 from fwcore.models.tuning.tape import record
 
@@ -22,26 +22,40 @@ def tuned(model: nn.Module, sample: Tensor) -> nn.Module:
     if type(model) is Ensemble:
         return Ensemble([tuned(member, sample) for member in model.members], model.weights)
     with suppress(Exception):  # a fault of the model itself is reported when it is probed
-        if known := _still_valid(model, sample):
+        if not (tape := record(model, sample)):
+            return model
+        known = _known.get(model)
+        if known and (known.tape.shapes, known.tape.outline, known.device) == (
+            tape.shapes,
+            tape.outline,
+            sample.device,
+        ):
             return known
-        if (tape := record(model, sample)) and _is_faithful(replay := Replay(tape), model):
+        if _is_faithful(replay := Replay(tape, model), model):
             _known[model] = replay
             return replay
     return model
 
 
-def _still_valid(model: nn.Module, sample: Tensor) -> Replay | None:
-    known = _known.get(model)
-    if known is None or (known.tape.sample.shape, known.tape.sample.device) != (sample.shape, sample.device):
-        return None
-    tape = record(model, known.tape.sample)
-    return known if tape and tape.repeats(known.tape) else None
-
-
-@torch.no_grad()
 def _is_faithful(replay: Replay, model: nn.Module) -> bool:
-    sample, expected = replay.tape.sample, checked_scores(replay.tape.scores)
-    repeatable = all(torch.allclose(scores_in(model(sample.clone())), expected) for _ in range(2))
-    # CUDA convolutions round to TF32 by default.
-    tolerance = (1e-3 if sample.is_cpu else 1e-2) * float(expected.abs().max())
-    return repeatable and torch.allclose(replay(sample.clone()), expected, rtol=0, atol=tolerance)
+    """In logits and gradients, on the sample and on noise."""
+    sample, recorded = replay.tape.sample, checked_scores(replay.tape.scores)
+    with torch.no_grad():
+        if not torch.allclose(scores_in(model(sample.clone())), recorded):
+            return False
+    noise = torch.rand(sample.shape, generator=torch.Generator().manual_seed(0)).to(sample)
+
+    @torch.enable_grad()
+    def behaviour(network: nn.Module) -> tuple[Tensor, Tensor]:
+        images = torch.cat([sample, noise]).requires_grad_()
+        scores = scores_in(network(images.clone()))
+        return scores.detach(), torch.autograd.grad(scores[:, 0].sum(), images)[0]
+
+    (scores, gradient), (true_scores, true_gradient) = behaviour(replay), behaviour(model)
+    # CUDA convolutions round to TF32 by default, and a ReLU at rounding distance from 0 may switch.
+    tolerance = 1e-3 if sample.is_cpu else 1e-2
+    return (
+        agree(scores, true_scores, tolerance)
+        and agree(true_scores[:1], recorded, tolerance)
+        and bool((gradient - true_gradient).norm() <= 30 * tolerance * true_gradient.norm())
+    )

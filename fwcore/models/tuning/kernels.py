@@ -55,11 +55,15 @@ class Kernel:
         own: Tensor = torch.ops.aten.convolution_backward(
             gradient, source, self.weight, None, stride, padding, dilation, False, [0, 0], groups, [True, False, False]
         )[0]
-        return own if total is None else total.add_(own)
+        return _added(own, total)
 
 
 def blank_features(shape: Sequence[int], like: Tensor) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAST)
+
+
+def _added(gradient: Tensor, total: Tensor | None) -> Tensor:
+    return gradient if total is None else total.add_(gradient)
 
 
 def _finished(output: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
@@ -131,7 +135,7 @@ class WinogradKernel(OneDnnKernel):
         into = torch.einsum("ak,ptk->atp", into, windows)
         out = torch.einsum("ka,ptk->atp", out, identity.unfold(1, 2, 2))
         into, out = (torch.einsum("atp,buq->abtupq", axis, axis).reshape(-1, side**2) for axis in (into, out))
-        weights = (through.kron(through) @ weight.view(-1, 9).T).to(self.dtype).view(16, *weight.shape[:2])
+        weights = (through.kron(through) @ weight.reshape(-1, 9).T).to(self.dtype).view(16, *weight.shape[:2])
         return into.to(self.dtype), weights.mT.contiguous(), out.T.to(self.dtype)
 
     @staticmethod
@@ -151,7 +155,7 @@ class WinogradKernel(OneDnnKernel):
         if len(gradient) < self.LEAST_BATCH:
             return super().backward(gradient, total)
         own = self._through(gradient, *(matrix.mT for matrix in reversed(self._matrices)))
-        return own if total is None else total.add_(own)
+        return _added(own, total)
 
 
 class ImageKernel(OneDnnKernel):
@@ -171,7 +175,7 @@ class ImageKernel(OneDnnKernel):
     def backward(self, gradient: Tensor, total: Tensor | None) -> Any:
         rows = super().backward(gradient, None).unflatten(1, (self.ROWS, -1))
         own = rows.permute(0, 3, 1, 4, 2).flatten(1, 2).contiguous().permute(0, 3, 1, 2)
-        return own if total is None else total.add_(own)
+        return _added(own, total)
 
 
 def kernel_for(filter: Filter, dtype: torch.dtype) -> Kernel:

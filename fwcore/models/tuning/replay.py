@@ -1,5 +1,6 @@
 """Running a fused tape, in float32 or with its middle in bfloat16."""
 
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fwcore.devices import has_fast_bfloat16
-from fwcore.models.outputs import scores_in
+from fwcore.models.outputs import agree, scores_in
 from fwcore.models.passes import is_coarse
 from fwcore.models.tuning.fusion import Layer, fused
 from fwcore.models.tuning.stretch import Stretch
@@ -95,8 +96,9 @@ class _Section:
 
 
 class Replay(nn.Module):
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, model: nn.Module) -> None:
         super().__init__()
+        self.model, self.device, self.largest_batch = weakref.ref(model), tape.sample.device, 2
         self.tape, self.steps, self.training = tape, fused(tape), False
         # The first wide convolution stays in float32, or a small δ and the gradient's fine part would be rounded
         # away. So does the head, for precise logits.
@@ -120,12 +122,21 @@ class Replay(nn.Module):
         """Whether bfloat16 is both fast on this device and faithful for this model."""
         if self.middle and has_fast_bfloat16(self.tape.sample.device):
             with suppress(*REPLAY_ERRORS), torch.no_grad():
-                exact, coarse = self.tape.scores, self._run(self.tape.sample.clone(), coarse=True)
-                return bool((coarse - exact).abs().max() <= 3 * COARSE_ERROR * (exact.max() - exact.min()))
+                return agree(self._run(self.tape.sample.clone(), coarse=True), self.tape.scores, 3 * COARSE_ERROR)
         return False
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._run(images, is_coarse() and self.has_coarse_path)
+        """Raises if the recording, made on one or two images, does not hold for this many."""
+        coarse, model = is_coarse() and self.has_coarse_path, self.model()
+        if len(images) <= self.largest_batch or model is None:
+            return self._run(images, coarse)
+        with torch.no_grad():
+            last = scores_in(model(images[-1:].clone()))
+        scores = self._run(images, coarse)
+        if len(scores) != len(images) or not agree(scores[-1:], last, 0.1 if coarse else 0.01):
+            raise ValueError("The pass depends on the batch size.")
+        self.largest_batch = len(images)
+        return scores
 
     def _run(self, images: Tensor, coarse: bool) -> Tensor:
         values, batch = {Slot(0): images}, len(images)

@@ -4,6 +4,7 @@ A TorchFunctionMode sees only its own thread. torch.fx would patch every nn.Modu
 and torch.export takes seconds.
 """
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from fwcore.models.outputs import scores_in
 
 _SEQUENCES = (tuple, list)
+_RANDOM = ("rand", "bernoulli", "normal_", "uniform_", "multinomial", "poisson")
 _SIZES = {"size", "shape", "numel", "__len__"}
 _OTHER_FACTS = {"dim", "ndim", "dtype", "device", "is_cuda", "is_floating_point", "is_nested"}
 
@@ -49,16 +51,7 @@ class Tape:
     sample: Tensor
     scores: Tensor  # for the sample
     sizes: list[int]  # in bytes, of the tensors that it made
-
-    def repeats(self, other: "Tape") -> bool:
-        """Other weights would show in the scores, and another gradient in the calls."""
-        return self.scores.equal(other.scores) and self._outline() == other._outline()
-
-    def _outline(self) -> list[Any]:
-        return [
-            (call.name, [leaf for leaf in (*call.args, *call.kwargs.values()) if isinstance(leaf, int | float)])
-            for call in self.calls
-        ]
+    outline: list[Any]  # every call and constant, in a form that can be compared
 
 
 def mapped(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -77,46 +70,71 @@ def tensors_in(output: Any) -> list[Tensor]:
     return [item for item in (output if isinstance(output, _SEQUENCES) else (output,)) if isinstance(item, Tensor)]
 
 
+def draws_at_random(function: Any) -> bool:
+    return function is torch.normal or str(getattr(function, "__name__", "")).startswith(_RANDOM)
+
+
+def _checksum(constant: Tensor) -> tuple[Any, ...]:
+    content = constant.cpu().contiguous()
+    return constant.shape, zlib.crc32((content.view(torch.int16) if content.itemsize == 2 else content).numpy().data)
+
+
 class _Recorder(TorchFunctionMode):
     def __init__(self, images: Tensor) -> None:
         super().__init__()
-        self.tensors = [images]  # kept alive, so that no id is used twice
-        self.slots = {id(images): Slot(0)}
+        self.tensors, self.versions = [images], [images._version]  # kept alive, so that no id is used twice
+        self.slots, self.from_images = {id(images): Slot(0)}, {Slot(0)}
         self.calls: list[Call] = []
-        self.faithful, self.read_sizes = True, False
+        self.outline: list[Any] = []
+        self.faithful, self.read_sizes, self.selects = True, False, False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not self.faithful:
+            return func(*args, **kwargs)
+        self.inputs: list[Slot] = []
+        stand_ins = mapped(self._stand_in, args), mapped(self._stand_in, kwargs) if kwargs else {}
         output = func(*args, **kwargs)
-        if self.faithful:
-            self._note(func, args, kwargs, output)
+        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
+        self.outline.append(name)
+        if (outputs := tensors_in(output)) or name == "__setitem__":
+            # Autograd is off inside a custom Function, whose own backward pass would be lost.
+            self.faithful &= torch.is_grad_enabled() and not draws_at_random(func)
+            if not (name.startswith("dropout") and output is args[0]):
+                self.calls.append(Call(name, func, *stand_ins, self.inputs, self._new_slots(outputs)))
+            if name == "__setitem__" and id(args[0]) in self.slots:
+                self.versions[self.slots[id(args[0])]] = args[0]._version
+        elif self.inputs:
+            # Any other answer, such as .item(), may steer Python in ways that one pass does not show.
+            self.faithful &= name in _SIZES or name in _OTHER_FACTS
+            self.read_sizes |= name in _SIZES
         return output
 
-    def _note(self, function: Any, args: Any, kwargs: Any, output: Any) -> None:
-        name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
-        inputs: list[Slot] = []
+    def _stand_in(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            self.outline.append(leaf)
+            return leaf
+        if (slot := self.slots.get(id(leaf))) is not None:
+            self.faithful &= leaf._version == self.versions[slot]  # or it was written through a view
+            self.inputs.append(slot)
+            self.outline.append((slot,))
+            return slot
+        self.faithful &= leaf.grad_fn is None  # or code that we cannot see has made it
+        constant = leaf.detach() if leaf.requires_grad else leaf
+        self.outline.append(_checksum(constant))
+        return constant
 
-        def stand_in(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor):
-                return leaf
-            if id(leaf) in self.slots:
-                inputs.append(self.slots[id(leaf)])
-                return inputs[-1]
-            self.faithful &= leaf.grad_fn is None  # or code that we cannot see has made it
-            return leaf.detach() if leaf.requires_grad else leaf
-
-        stand_ins, outputs = (mapped(stand_in, args), mapped(stand_in, kwargs)), tensors_in(output)
-        if not outputs and name != "__setitem__":
-            # Any other answer, such as .item(), may steer Python in ways that one pass does not show.
-            self.faithful &= not inputs or name in _SIZES or name in _OTHER_FACTS
-            self.read_sizes |= bool(inputs) and name in _SIZES
-        elif not (name.startswith("dropout") and output is args[0]):
-            # Autograd is off inside a custom Function, whose own backward pass would be lost.
-            self.faithful &= torch.is_grad_enabled()
-            slots = [Slot(len(self.tensors) + place) for place in range(len(outputs))]
-            self.slots.update(zip(map(id, outputs), slots, strict=True))
-            self.tensors += outputs
-            self.calls.append(Call(name, function, *stand_ins, inputs, slots))
+    def _new_slots(self, outputs: list[Tensor]) -> list[Slot]:
+        slots, varies = [], not self.from_images.isdisjoint(self.inputs)
+        for tensor in outputs:
+            slots.append(slot := Slot(len(self.tensors)))
+            self.slots[id(tensor)] = slot
+            self.tensors.append(tensor)
+            self.versions.append(tensor._version)
+            if varies:
+                self.from_images.add(slot)
+                self.selects |= not tensor.is_floating_point()  # a mask or indices, so sizes may follow the data
+        return slots
 
 
 def _record_batch(model: nn.Module, sample: Tensor, count: int) -> tuple[Tape | None, bool]:
@@ -126,11 +144,12 @@ def _record_batch(model: nn.Module, sample: Tensor, count: int) -> tuple[Tape | 
             output = model(images)
         scores = scores_in(output)
     slot = recorder.slots.get(id(scores)) or recorder.slots.get(id(output))
-    if slot is None or not recorder.faithful:
+    if slot is None or not recorder.faithful or (recorder.read_sizes and recorder.selects):
         return None, False
     shapes = [tensor.shape for tensor in recorder.tensors]
     sizes = {tensor.data_ptr(): tensor.nbytes for tensor in reversed(recorder.tensors) if tensor.requires_grad}
-    return Tape(recorder.calls, shapes, slot, sample, scores.detach(), list(sizes.values())), recorder.read_sizes
+    tape = Tape(recorder.calls, shapes, slot, sample, scores.detach(), list(sizes.values()), recorder.outline)
+    return tape, recorder.read_sizes
 
 
 def _for_any_batch(of_one: Any, of_two: Any) -> Any:
