@@ -27,6 +27,7 @@ class Habits:
     wide_for: float  # the share of a leg after which the radius is ε
     widen: tuple[float, float]  # the radius's factor at a step with no flip: before the first one, and after it
     narrow: float  # and at a step with a flip
+    coarse_for: float = 0.6  # the share of the budget that bfloat16 may steer; the last, short steps need better
     steady: float = 0.15
     pace: tuple[float, float] = (1.0, 1.0)  # ℓ∞: the factor on a value's own step when it turns round, and when not
     support: tuple[float, float] = (1.0, 1.0)  # ℓ1: the values in a vertex, against those in δ
@@ -46,25 +47,25 @@ HABITS = {
         support=(0.7, 0.53),
     ),
     "l2": Habits(
-        stride=(1.4, 0.025),
+        stride=(1.75, 0.012),
         pull=0.04,
-        momentum=0.52,
-        softness=(0.27, 0.1),
-        widest=3.8,
-        wide_for=0.52,
+        momentum=0.47,
+        softness=(0.35, 0.12),
+        widest=4.5,
+        wide_for=0.55,
         widen=(1.6, 1.15),
         narrow=0.83,
     ),
     "linf": Habits(
-        stride=(1.75, 0.015),
+        stride=(3.2, 0.027),
         pull=0,
-        momentum=0.4,
-        softness=(0.27, 0.13),
-        widest=1.4,
+        momentum=0.28,
+        softness=(0.4, 0.12),
+        widest=2,
         wide_for=0.37,
-        widen=(1.03, 1.01),
-        narrow=0.9,
-        pace=(0.84, 1.15),
+        widen=(1.3, 1.05),
+        narrow=0.93,
+        pace=(0.87, 1.15),
     ),
 }
 _BLIND_TRIES = 5
@@ -101,10 +102,12 @@ class Auto(BoundedMethod):
         opening, length = (self.leg_start == step) | choice.linear, self.steps - self.leg_start
         progress = (step - self.leg_start) / length
 
+        self.daring = _daring(heading) if self.settings.norm == "linf" else torch.ones_like(progress)
         self._resize(evaluation.met[:, None], progress + 1 / length, opening)
         ball = FEASIBLE_SETS[self.settings.norm](objective.originals, self.radius, self.settings.box)
         fade = (1 + (math.pi * progress).cos()) / 2
-        stride = (habits.stride[1] + (habits.stride[0] - habits.stride[1]) * fade).masked_fill(opening, 1)
+        stride = (habits.stride[1] + (habits.stride[0] - habits.stride[1]) * fade) * (0.55 + 0.45 * self.daring)
+        stride = stride.masked_fill(opening, 1)
         kept = (1 - habits.pull * stride).masked_fill(opening, 0)
         moved = ball.project((kept * delta).addcmul_(stride * self.radius, self._vertex(delta, opening, progress)))
 
@@ -115,6 +118,7 @@ class Auto(BoundedMethod):
         if len(rows := blind.nonzero()[:, 0]):
             moved[rows] = ball.select(rows).random_point(objective.select(rows).generators(step))
         objective.rivals = choice.next(step, delta, moved, evaluation, self.region, _between(habits.softness, progress))
+        objective.coarse = objective.coarse and step < habits.coarse_for * self.steps
         objective.may_win = (self.radius <= self.region.eps)[:, 0]
         move = Move.plain(moved, StepKind.NONE, stride[:, 0])
         move.kind = torch.where(opening, StepKind.FRANK_WOLFE, StepKind.PROJECTED).masked_fill(blind, StepKind.NONE)[
@@ -126,19 +130,15 @@ class Auto(BoundedMethod):
         """Follow the decision boundary inwards: there the gradient says much, even on a robust model."""
         habits, eps = self.habits, self.region.eps
         self.has_flipped = self.has_flipped | flipped
-        factor = torch.where(flipped, habits.narrow, torch.where(self.has_flipped, habits.widen[1], habits.widen[0]))
+        widening = torch.where(self.has_flipped, habits.widen[1], habits.widen[0]) ** (0.12 + 0.88 * self.daring)
+        factor = widening.masked_fill(flipped, habits.narrow)
         widest = eps * (1 + (habits.widest - 1) * (1 - progress / habits.wide_for).clamp_min(0))
         self.radius = eps.where(opening, (self.radius * factor).clamp(eps, widest))
 
     def _vertex(self, delta: Tensor, opening: Tensor, progress: Tensor) -> Tensor:
         """The unit ball's oracle, asked about the averaged gradient of the values that can still move."""
         habits, norm, values = self.habits, self.settings.norm, delta.shape[1]
-        momentum = habits.momentum * ~opening
-        if norm == "linf":
-            # A sign step treats all values alike, so a past gradient with a few spikes would drown the present one.
-            evenness = self.heading.abs().sum(1, keepdim=True).square() / values  # 0.64 for Gaussian noise
-            momentum = momentum * (5 * evenness - 1).clamp(0, 1)
-        self.velocity = self.heading.addcmul(self.velocity, momentum)
+        self.velocity = self.heading.addcmul(self.velocity, habits.momentum * self.daring * ~opening)
         before, self.signs = self.signs, self.velocity.sign()
         if norm == "linf":
             factor = (self.signs * before).mul_((habits.pace[1] - habits.pace[0]) / 2).add_(sum(habits.pace) / 2)
@@ -153,6 +153,15 @@ class Auto(BoundedMethod):
         count = delta.sign().abs_().sum(1, keepdim=True) * _between(habits.support, progress)
         count = count.masked_fill(opening, habits.first_share * values).clamp(2, values / 4).ceil()
         return top_signs(useful, count)
+
+
+def _daring(heading: Tensor) -> Tensor:
+    """1 for an even gradient, and 0 for a few spikes, as a model that thresholds its pixels has.
+
+    A sign step treats all values alike. Among spikes it needs short steps, a radius near ε and no momentum.
+    """
+    evenness = heading.abs().sum(1, keepdim=True).square() / heading.shape[1]  # 0.64 for Gaussian noise
+    return (6 * evenness - 1).clamp(0, 1)
 
 
 def _between(ends: tuple[float, float], progress: Tensor) -> Tensor:

@@ -81,7 +81,8 @@ class Objective(PerImage):
         logits, gradients = self._differentiate(delta, scores if with_gradient else None)
         if self.coarse and self.classifier.has_coarse_path:  # training is coarse without one, and needs no verdicts
             margin = LOSSES["margin"].score(logits, self.classes, self.targeted)
-            close = self.may_win & (margin.abs() < COARSE_ERROR * spread(logits))
+            # The search climbs bfloat16's errors as well, so a flip needs more room than a miss.
+            close = self.may_win & ((margin / (COARSE_ERROR * spread(logits)) - 1).abs() < 2)
             if len(rows := close.nonzero()[:, 0]):
                 logits[rows] = self.select(rows).exact()._differentiate(delta[rows], None)[0]
         return self.evaluation(logits, gradients.flatten(1))

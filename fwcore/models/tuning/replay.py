@@ -19,8 +19,7 @@ from fwcore.models.tuning.fusion import Layer, fused
 from fwcore.models.tuning.stretch import Stretch
 from fwcore.models.tuning.tape import Call, PerBatch, Slot, Tape, mapped, tensors_in
 
-# Of the spread of the logits. bfloat16 stays well within it, and any closer call is made in float32.
-COARSE_ERROR = 0.01
+COARSE_ERROR = 0.01  # of the spread of the logits; bfloat16 seldom strays further
 REPLAY_ERRORS = (RuntimeError, TypeError, ValueError, AttributeError, LookupError)
 _MOST_TOKENS = 1024  # plain attention keeps a tokens × tokens matrix for every head
 _FEATURE_CHANNELS = 8  # fewer is still an image, as after a blur
