@@ -12,6 +12,7 @@ from fwcore.devices import describe_hardware, resolve_device
 HOMES = {
     "strength": "strength",
     "ablation": "strength",
+    "precision": "strength",
     "speed": "speed",
     "paper_times": "speed",
     "breadth": "breadth",

@@ -52,6 +52,19 @@ def _untrained(build: Callable[[], nn.Module]) -> nn.Module:
     return model.eval().requires_grad_(False)
 
 
+def _vgg19() -> nn.Module:
+    """The published one if it is here; else the slim one with each channel repeated, for its answers at full cost."""
+    if not MODELS["cifar10-vgg19"].needs_download:
+        return fwcore.load_model("cifar10-vgg19")
+    wide, state = MODELS["cifar10-vgg19"].build(), fwcore.load_model("cifar10-vgg19-slim").state_dict()
+    for name, like in wide.state_dict().items():
+        for axis, size in enumerate(like.shape[:2]):
+            copies = size // state[name].shape[axis]
+            state[name] = state[name].repeat_interleave(copies, axis) / (copies if axis else 1)
+    wide.load_state_dict(state)
+    return wide.eval().requires_grad_(False)
+
+
 def _peer(
     pgd: peers.Pgd, model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int, size: int
 ) -> Tensor:
@@ -99,13 +112,23 @@ def _sweep(model: nn.Module, images: Tensor, labels: Tensor) -> Row:
     return _row("Sweep, ResNet-56", 5, len(images), race({"fwcore": ours, **rivals}, 1))
 
 
-def _fixed(work: str, model: nn.Module, images: Tensor, eps: float, rounds: int, target: float = 2, **own: str) -> Row:
+def _fixed(
+    work: str,
+    model: nn.Module,
+    images: Tensor,
+    eps: float,
+    rounds: int,
+    target: float = 2,
+    prepared: bool = False,
+    **own: str,
+) -> Row:
     """The labels are the model's answers, so that we gain nothing by skipping its errors."""
     labels = torch.cat([model(batch).argmax(1) for batch in images.split(32)])
+    ours = fwcore.prepare(model, images, images.device) if prepared else model
     attacks = _at_best_batch_size(model, images, labels)
     threat = {"method": "pgd", "norm": "linf", "eps": eps, "steps": 20, "device": images.device, **own}
     rivals: dict[str, Callable[[], Tensor]] = {name: partial(attack, eps, 20) for name, attack in attacks.items()}
-    results = race({"fwcore": lambda: fwcore.attack(model, images, labels, **threat).adversarial, **rivals}, rounds)  # type: ignore[arg-type]
+    results = race({"fwcore": lambda: fwcore.attack(ours, images, labels, **threat).adversarial, **rivals}, rounds)  # type: ignore[arg-type]
     judged = {name: (time, [peers.accuracy(model, found, labels)]) for name, (time, found) in results.items()}
     return _row(work, target, len(images), dict(judged))
 
@@ -135,17 +158,14 @@ def _rows(device: torch.device) -> Iterator[Row]:
     images, labels = (part.to(device) for part in fwcore.load_dataset("cifar10", 512 * scale))
     digits = fwcore.load_dataset("mnist", 512 * scale)[0].to(device)
     resnet = fwcore.load_model("cifar10-resnet56").to(device)
-    vgg = MODELS["cifar10-vgg19"]
-    vgg19 = _untrained(vgg.build) if vgg.needs_download else fwcore.load_model(vgg.name)
     yield _sweep(resnet, images, labels)
     yield _fixed("ResNet-56", resnet, images[: 128 * scale], 1 / 255, 2)
-    yield _fixed(
-        "VGG-19" + ", random weights" * vgg.needs_download, vgg19.to(device), images[: 128 * scale], 0.1 / 255, 1
-    )
-    yield _fixed("ViT-Ti", fwcore.load_model("cifar10-vit-tiny").to(device), images[: 16 * scale], 0.5 / 255, 1)
+    yield _fixed("VGG-19", _vgg19().to(device), images[: 256 * scale], 1 / 255, 1)
+    yield _fixed("ViT-Ti", fwcore.load_model("cifar10-vit-tiny").to(device), images[: 32 * scale], 0.5 / 255, 1)
     yield _fixed("A user's CNN", _untrained(UsersCnn).to(device), images, 1 / 255, 2)
     yield _fixed("TRADES CNN", trades_network().to(device), digits, 0.3, 2)
     yield _fixed("One image", resnet, images[:1], 1 / 255, 10, single)
+    yield _fixed("One image, prepared model", resnet, images[:1], 1 / 255, 10, single, prepared=True)
     yield _first_calls(device, single)
     other = "float32" if device.type == "cpu" else "bfloat16"
     yield _fixed(f"ResNet-56 in {other}", resnet, images[: 128 * scale], 1 / 255, 1, precision=other)

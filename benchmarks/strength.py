@@ -16,7 +16,7 @@ from benchmarks.report import OUT, publish, strength_chart
 from benchmarks.trades import trades_network
 from fwcore.attacks.auto import HABITS, Habits
 from fwcore.models.classifier import Classifier
-from fwcore.names import NORMS, format_eps
+from fwcore.names import NORMS, PRECISIONS, format_eps
 
 IMAGES = 1000
 # Budgets at which APGD leaves 15 to 92%.
@@ -89,6 +89,10 @@ ABLATIONS: dict[str, Callable[[Habits], Habits]] = {
     "ℓ1: two values a vertex": lambda habits: replace(habits, support=(1e-9, 1e-9), first_share=0),
     "ℓ∞: one step for all values": lambda habits: replace(habits, pace=(1, 1)),
 }
+# Where accuracy falls fastest with ε, as a share of the budgets above.
+_STEEP = [("cifar10-resnet56", *case) for case in (("linf", 0.5), ("linf", 1), ("l2", 1))] + [
+    ("mnist-trades", "linf", 1)
+]
 _ONLY = {"ℓ1": "l1", "ℓ∞": "linf"}
 
 
@@ -101,3 +105,14 @@ def ablation(device: torch.device) -> None:
                 left = {name: 100 * auto_accuracy(name, norm, 50, device, 500) for name in TUNED_ON}
             rows.append({"norm": norm, "variant": title, **left, "mean": sum(left.values()) / len(left)})
     publish("ablation", pd.DataFrame(rows).sort_values("norm", kind="stable"))
+
+
+def precision(device: torch.device) -> None:
+    """Accuracy left, %, by PGD-10 steered in each precision, on the first 1,000 test images and two seeds."""
+    rows = []
+    for name, norm, share in _STEEP:
+        run = partial(fwcore.attack, *subject(name, device), method="pgd", norm=norm, steps=10, early_stop=True)
+        eps = share * CASES[name][norm]
+        left = {p: sum(50 * run(eps=eps, precision=p, seed=seed).accuracy for seed in (0, 1)) for p in PRECISIONS}
+        rows.append({"model": name, "norm": norm, "eps": format_eps(eps), **left})
+    publish("precision", pd.DataFrame(rows))

@@ -1,4 +1,5 @@
 import random
+from itertools import chain
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from toys import random_images
 import fwcore
 from benchmarks import trades
 from fwcore.devices import has_fast_bfloat16
-from fwcore.models.tuning.kernels import Filter, ImageKernel, Kernel, OneDnnKernel, WinogradKernel
+from fwcore.models.tuning.kernels import Filter, ImageKernel, Kernel, OneDnnKernel, StemKernel, WinogradKernel
 from fwcore.models.tuning.replay import Replay
 
 needs_bfloat16 = pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="no native bfloat16")
@@ -51,6 +52,7 @@ RECORDED = {
     "grouped": lambda m, x: F.conv2d(m.conv(x), m.inner.weight[:, :2].detach(), groups=4, padding="same"),
     "setitem": lambda m, x: stamped(m.conv(x)),
     "detach": lambda m, x: (y := m.conv(x)) + y.square().detach(),
+    "constant branch": lambda m, x: m.conv(x) + m.inner(torch.ones(1, 8, 8, 8)),
     "chunks": lambda m, x: torch.cat([m.conv(part) for part in x.split(2)]),
     "loop over the batch": lambda m, x: torch.cat([m.conv(x[i : i + 3]) for i in range(0, len(x), 3)]),
 }
@@ -60,7 +62,6 @@ AS_IT_IS = {
     "decision": lambda m, x: m.conv(x) * (2 if x.mean() > 0 else 3),
     "write through a view": lambda m, x: ((y := m.conv(x)).view(len(y), -1).clamp_(-9, 9), y)[1],
     "write after a pool": lambda m, x: F.max_pool2d(m.conv(x).relu(), 3, 1, 1).add_(1),
-    "constant branch": lambda m, x: m.conv(x) + m.inner(torch.ones(1, 8, 8, 8)),
     "size of a selection": lambda m, x: m.conv(x) / (1 + len(x[x > 0.9995])),
     "numpy": lambda m, x: m.conv(x + torch.from_numpy(x.detach().numpy() ** 2)),
 }
@@ -126,6 +127,8 @@ def test_timm_families_are_recorded(name, coarse):
         (OneDnnKernel, (5, 7, 6), 1, 1),
         (ImageKernel, (3, 8, 7), 3, 1),
         (ImageKernel, (1, 12, 12), 5, 0),
+        (StemKernel, (3, 13, 16), 7, 3),
+        (StemKernel, (1, 9, 8), 2, 0),
         (WinogradKernel, (6, 4, 4), 3, 1),
         (WinogradKernel, (6, 2, 2), 3, 1),
     ],
@@ -134,12 +137,25 @@ def test_every_kernel_is_a_convolution(kind, shape, size, padding):
     torch.manual_seed(0)
     weight, bias, last = torch.randn(9, shape[0], size, size), torch.randn(9), torch.channels_last
     source = torch.randn(8, *shape).contiguous(memory_format=last).requires_grad_()
-    plain = F.conv2d(source, weight, bias, padding=padding)
+    stride = 2 if kind is StemKernel else 1
+    plain = F.conv2d(source, weight, bias, stride, padding)
     skip, upstream, total = torch.randn_like(plain), torch.randn_like(plain), torch.randn_like(source)
-    kernel = kind(Filter(weight, bias, ([padding] * 2, [1, 1], [1, 1], 1), torch.Size(shape)), torch.float32)
+    kernel = kind(Filter(weight, bias, ([padding] * 2, [stride] * 2, [1, 1], 1), torch.Size(shape)), torch.float32)
     assert torch.allclose(kernel.forward(source.detach(), skip, True), (plain + skip).relu(), atol=1e-4)
     expected = total + torch.autograd.grad(plain, source, upstream)[0]
     assert torch.allclose(kernel.backward(upstream, total), expected, atol=1e-4)
+
+
+@needs_bfloat16
+def test_a_chaotic_network_is_steered_in_float32():
+    torch.manual_seed(0)
+    blocks = [
+        (nn.Conv2d(16 if i else 3, 16, 3, padding=1), nn.BatchNorm2d(16, momentum=1), nn.ReLU()) for i in range(40)
+    ]
+    model, images = nn.Sequential(*chain(*blocks), nn.Flatten(), nn.Linear(1024, 3)), random_images(16, 3, 8, 8)
+    model(images)
+    classifier = fwcore.prepare(model, images, "cpu")
+    assert not classifier.has_coarse_path
 
 
 def test_a_callers_autocast_and_a_masked_class_do_no_harm(monkeypatch):

@@ -15,7 +15,6 @@ class CarliniWagnerLinf(PenaltyMethod):
     """Minimise c·max(κ − margin, 0) + Σ max(|δᵢ| − τ, 0), and lower τ after each flip."""
 
     FIRST_RATE, LAST_RATE = 0.5, 0.03  # of τ
-    MAY_START_COARSE = False  # it costs this one flips on robust models
 
     def first_step(self, delta: Tensor, evaluation: Evaluation) -> Move:
         slack = 0.005 * (self.wanted_margin(evaluation.logits) - evaluation.score)
@@ -26,6 +25,9 @@ class CarliniWagnerLinf(PenaltyMethod):
         self.constant = torch.full_like(self.tau, 1e-3)
         self.velocity = torch.zeros_like(delta)
         return Move.plain(crossing, StepKind.BOUNDARY, self.tau)
+
+    def forget_flips(self) -> None:
+        self.smallest = torch.full_like(self.smallest, torch.inf)
 
     def descend(self, delta: Tensor, evaluation: Evaluation, crossed: Tensor, progress: float) -> Move:
         size, change = sizes(delta, "linf"), cosine(0.15, 0.004, progress)

@@ -23,6 +23,7 @@ class PixelSearch(MinimumNormMethod):
     def start(self, delta: Tensor) -> Move:
         self.depth = self.objective.classifier.shape[0] if self.settings.unit == "pixel" else 1
         self.lower, self.upper = -self.objective.originals, 1 - self.objective.originals
+        self.objective.coarse = self.objective.may_be_coarse  # its moves are long, so few are close calls
         self.fewest = torch.full_like(delta[:, 0], torch.inf)
         self.appeal = torch.ones_like(self._by_unit(delta))  # falls for units that were tried, so others get a turn
         return super().start(delta)

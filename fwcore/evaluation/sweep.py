@@ -103,7 +103,10 @@ def run_sweep(
         if difference := first_difference(manifest, ours):
             raise InputError(f"Rank 0 runs a sweep with {difference}; give every rank the same command and files.")
         # Models take turns, so that all their curves fill in together.
-        chunks = sorted(_chunks(manifest), key=lambda chunk: chunk[1] / len(subjects[chunk[0]].images))
+        chunks = sorted(
+            _chunks(manifest, gradual=bool(out or on_progress or team.size > 1)),
+            key=lambda chunk: chunk[1] / len(subjects[chunk[0]].images),
+        )
         todo = team.exchange([c for c in chunks if not (store and store.part_path(*c[:2]).exists())])[0]
         clock = _Clock(_images_in(chunks), _images_in(todo), on_progress)
         kept: dict[tuple[int, int], pa.Buffer] = {}
@@ -140,12 +143,13 @@ def _manifest(subjects: Sequence[Subject], plan: Plan) -> Manifest:
     return {"format_version": FORMAT_VERSION, "plan": plan.described(), "models": models, "runs": [run]}
 
 
-def _chunks(manifest: Manifest) -> Iterator[tuple[int, int, int]]:
-    """(model, start, stop), fixed by the manifest. The first are small, so that curves appear early."""
+def _chunks(manifest: Manifest, gradual: bool) -> Iterator[tuple[int, int, int]]:
+    """(model, start, stop), fixed by the manifest. If `gradual`, the first are small, so that curves appear early."""
     for number, model in enumerate(manifest["models"]):
         start, largest = 0, model["chunk"]
         while start < model["images"]:
-            stop = min(model["images"], start + min(largest, max(start, largest // _BATCHES_IN_CHUNK, 1)))
+            size = min(largest, max(start, largest // _BATCHES_IN_CHUNK, 1)) if gradual else largest
+            stop = min(model["images"], start + size)
             yield number, start, stop
             start = stop
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fwcore.models.defences import Defended, Ensemble
 from fwcore.models.outputs import agree, checked_scores, scores_in
-from fwcore.models.tuning.replay import Replay
+from fwcore.models.tuning.replay import Replay, behaviour, is_near
 from fwcore.models.tuning.tape import record
 
 # For callers who attack one image after another. Each use records the model again, so a changed one is noticed.
@@ -38,24 +38,13 @@ def tuned(model: nn.Module, sample: Tensor) -> nn.Module:
 
 
 def _is_faithful(replay: Replay, model: nn.Module) -> bool:
-    """In logits and gradients, on the sample and on noise."""
+    """Whether the model repeats itself, and the replay has its logits and gradient on another image."""
     sample, recorded = replay.tape.sample, checked_scores(replay.tape.scores)
     with torch.no_grad():
         if not torch.allclose(scores_in(model(sample.clone())), recorded):
             return False
-    noise = torch.rand(sample.shape, generator=torch.Generator().manual_seed(0)).to(sample)
-
-    @torch.enable_grad()
-    def behaviour(network: nn.Module) -> tuple[Tensor, Tensor]:
-        images = torch.cat([sample, noise]).requires_grad_()
-        scores = scores_in(network(images.clone()))
-        return scores.detach(), torch.autograd.grad(scores[:, 0].sum(), images)[0]
-
-    (scores, gradient), (true_scores, true_gradient) = behaviour(replay), behaviour(model)
+    noisy = sample.lerp(torch.rand(sample.shape, generator=torch.Generator().manual_seed(0)).to(sample), 0.5)
+    (scores, gradient), (true_scores, true_gradient) = behaviour(replay, noisy), behaviour(model, noisy)
     # CUDA convolutions round to TF32 by default, and a ReLU at rounding distance from 0 may switch.
     tolerance = 1e-3 if sample.is_cpu else 1e-2
-    return (
-        agree(scores, true_scores, tolerance)
-        and agree(true_scores[:1], recorded, tolerance)
-        and bool((gradient - true_gradient).norm() <= 30 * tolerance * true_gradient.norm())
-    )
+    return agree(scores, true_scores, tolerance) and is_near(gradient, true_gradient, 30 * tolerance)

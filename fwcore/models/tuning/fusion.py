@@ -58,7 +58,7 @@ def _pair(value: Any) -> list[int]:
 
 
 def _as_layer(call: Call, tape: Tape) -> Layer | None:
-    if call.function is not torch.conv2d or len(call.inputs) != 1:
+    if call.function is not torch.conv2d or len(call.inputs) != 1 or call.inputs[0] not in tape.from_images:
         return None
     given = _named(_CONV, call)
     weight, padding, dilation = given["weight"], given.get("padding", 0), _pair(given.get("dilation", 1))
@@ -88,7 +88,7 @@ def _absorb(layer: Layer, call: Call, tape: Tape) -> bool:
         return False
     if call.name in ("add", "add_", "__add__", "__iadd__") and len(call.inputs) == 2 and not call.kwargs:
         first, second = call.inputs
-        if tape.shapes[first] == tape.shapes[second]:
+        if tape.shapes[first] == tape.shapes[second] and {first, second} <= tape.from_images:
             layer.skip = second if first == layer.output else first
         return layer.skip is not None
     if call.function is torch.nn.functional.batch_norm and len(call.inputs) == 1:

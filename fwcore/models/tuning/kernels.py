@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 Geometry = tuple[list[int], list[int], list[int], int]  # padding, stride, dilation, groups
 _LAST = torch.channels_last
@@ -131,7 +132,7 @@ class WinogradKernel(OneDnnKernel):
         side, weight = self.filter.shape[1], self.filter.weight
         into, through, out = (weight.new_tensor(rows) for rows in (self._INPUT, self._WEIGHT, self._OUTPUT))
         identity = torch.eye(side).to(weight)
-        windows = torch.nn.functional.pad(identity, (1, 1)).unfold(1, 4, 2)  # [pixel, tile, 4]
+        windows = F.pad(identity, (1, 1)).unfold(1, 4, 2)  # [pixel, tile, 4]
         into = torch.einsum("ak,ptk->atp", into, windows)
         out = torch.einsum("ka,ptk->atp", out, identity.unfold(1, 2, 2))
         into, out = (torch.einsum("atp,buq->abtupq", axis, axis).reshape(-1, side**2) for axis in (into, out))
@@ -169,7 +170,7 @@ class ImageKernel(OneDnnKernel):
 
     def _backward_filter(self) -> tuple[Tensor, Geometry]:
         weight, (padding, _, dilation, groups) = super()._backward_filter()
-        shifted = [torch.nn.functional.pad(weight, (0, 0, row, self.ROWS - 1 - row)) for row in range(self.ROWS)]
+        shifted = [F.pad(weight, (0, 0, row, self.ROWS - 1 - row)) for row in range(self.ROWS)]
         return torch.cat(shifted), (padding, [self.ROWS, 1], dilation, groups)
 
     def backward(self, gradient: Tensor, total: Tensor | None) -> Any:
@@ -178,9 +179,32 @@ class ImageKernel(OneDnnKernel):
         return _added(own, total)
 
 
+class StemKernel(OneDnnKernel):
+    """The same for a stride above 1: the backward pass gives each place within a stride a channel of its own."""
+
+    @staticmethod
+    def suits(filter: Filter) -> bool:
+        _, (down, across), dilation, groups = filter.geometry
+        return filter.shape[0] <= 4 and down == across > 1 and (dilation, groups) == ([1, 1], 1)
+
+    @cached_property
+    def _flipped(self) -> tuple[Any, Geometry] | None:
+        weight, stride = self.filter.weight.to(self.dtype), self.geometry[1][0]
+        whole = F.pad(weight, (0, -weight.shape[3] % stride, 0, -weight.shape[2] % stride))
+        places = F.pixel_unshuffle(whole, stride).transpose(0, 1).flip(2, 3)
+        geometry = ([size - 1 for size in places.shape[2:]], [1, 1], [1, 1], 1)
+        return self._packed(places.contiguous(), geometry), geometry
+
+    def backward(self, gradient: Tensor, total: Tensor | None) -> Any:
+        (top, left), (stride, _), (_, height, width) = *self.geometry[:2], self.filter.shape
+        padded = F.pixel_shuffle(super().backward(gradient, None), stride)
+        own = F.pad(padded, (-left, left + width - padded.shape[3], -top, top + height - padded.shape[2]))
+        return _added(own.contiguous(memory_format=_LAST), total)
+
+
 def kernel_for(filter: Filter, dtype: torch.dtype) -> Kernel:
     if not (filter.weight.is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return Kernel(filter, dtype)
     if dtype == torch.bfloat16 and WinogradKernel.suits(filter):
         return WinogradKernel(filter, dtype)
-    return (ImageKernel if ImageKernel.suits(filter) else OneDnnKernel)(filter, dtype)
+    return next((kind for kind in (ImageKernel, StemKernel) if kind.suits(filter)), OneDnnKernel)(filter, dtype)

@@ -1,10 +1,10 @@
 """Running a fused tape, in float32 or with its middle in bfloat16."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +20,7 @@ from fwcore.models.tuning.stretch import Stretch
 from fwcore.models.tuning.tape import Call, PerBatch, Slot, Tape, mapped, tensors_in
 
 COARSE_ERROR = 0.01  # of the spread of the logits; bfloat16 seldom strays further
+_COARSE_GRADIENT_ERROR = 0.6  # trained networks have up to 0.35; a chaotic one has far more
 REPLAY_ERRORS = (RuntimeError, TypeError, ValueError, AttributeError, LookupError)
 _MOST_TOKENS = 1024  # plain attention keeps a tokens × tokens matrix for every head
 _FEATURE_CHANNELS = 8  # fewer is still an image, as after a blur
@@ -94,10 +95,22 @@ class _Section:
                 del values[slot]
 
 
+@torch.enable_grad()
+def behaviour(network: Callable[[Tensor], Any], image: Tensor) -> tuple[Tensor, Tensor]:
+    """Its scores, and the gradient of the lead of the first class over the last."""
+    image = image.detach().requires_grad_()
+    scores = scores_in(network(image.clone()))
+    return scores.detach(), torch.autograd.grad(scores[0, 0] - scores[0, -1], image)[0]
+
+
+def is_near(gradient: Tensor, expected: Tensor, share: float) -> bool:
+    return bool((gradient - expected).norm() <= share * expected.norm())
+
+
 class Replay(nn.Module):
     def __init__(self, tape: Tape, model: nn.Module) -> None:
         super().__init__()
-        self.model, self.device, self.largest_batch = weakref.ref(model), tape.sample.device, 2
+        self.model, self.device, self.largest_batch = weakref.ref(model), tape.sample.device, 1
         self.tape, self.steps, self.training = tape, fused(tape), False
         # The first wide convolution stays in float32, or a small δ and the gradient's fine part would be rounded
         # away. So does the head, for precise logits.
@@ -120,8 +133,11 @@ class Replay(nn.Module):
     def has_coarse_path(self) -> bool:
         """Whether bfloat16 is both fast on this device and faithful for this model."""
         if self.middle and has_fast_bfloat16(self.tape.sample.device):
-            with suppress(*REPLAY_ERRORS), torch.no_grad():
-                return agree(self._run(self.tape.sample.clone(), coarse=True), self.tape.scores, 3 * COARSE_ERROR)
+            with suppress(*REPLAY_ERRORS):
+                exact, coarse = (behaviour(partial(self._run, coarse=flag), self.tape.sample) for flag in (False, True))
+                return agree(coarse[0], exact[0], 3 * COARSE_ERROR) and is_near(
+                    coarse[1], exact[1], _COARSE_GRADIENT_ERROR
+                )
         return False
 
     def forward(self, images: Tensor) -> Tensor:

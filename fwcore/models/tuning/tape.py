@@ -48,6 +48,7 @@ class Tape:
     calls: list[Call]
     shapes: list[torch.Size]  # of each slot, for one image
     output: Slot
+    from_images: set[Slot]  # the others come from constants, and may have no batch
     sample: Tensor
     scores: Tensor  # for the sample
     sizes: list[int]  # in bytes, of the tensors that it made
@@ -148,7 +149,16 @@ def _record_batch(model: nn.Module, sample: Tensor, count: int) -> tuple[Tape | 
         return None, False
     shapes = [tensor.shape for tensor in recorder.tensors]
     sizes = {tensor.data_ptr(): tensor.nbytes for tensor in reversed(recorder.tensors) if tensor.requires_grad}
-    tape = Tape(recorder.calls, shapes, slot, sample, scores.detach(), list(sizes.values()), recorder.outline)
+    tape = Tape(
+        recorder.calls,
+        shapes,
+        slot,
+        recorder.from_images,
+        sample,
+        scores.detach(),
+        list(sizes.values()),
+        recorder.outline,
+    )
     return tape, recorder.read_sizes
 
 
