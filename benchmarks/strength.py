@@ -90,9 +90,12 @@ ABLATIONS: dict[str, Callable[[Habits], Habits]] = {
     "ℓ∞: one step for all values": lambda habits: replace(habits, pace=(1, 1)),
 }
 # Where accuracy falls fastest with ε, as a share of the budgets above.
-_STEEP = [("cifar10-resnet56", *case) for case in (("linf", 0.5), ("linf", 1), ("l2", 1))] + [
-    ("mnist-trades", "linf", 1)
-]
+_STEEP = (
+    ("cifar10-resnet56", "linf", 0.5),
+    ("cifar10-resnet56", "linf", 1.0),
+    ("cifar10-resnet56", "l2", 1.0),
+    ("mnist-trades", "linf", 1.0),
+)
 _ONLY = {"ℓ1": "l1", "ℓ∞": "linf"}
 
 
