@@ -14,7 +14,7 @@ from fwcore.ui.pixel_survey import PixelRequest, run_search, survey_view
 with shell.page("pixels"):
     state.load()
     with st.sidebar:
-        model_picker(state, lambda before, same_data: {"edits": [], "survey": None})
+        dataset = model_picker(state, lambda before, same_data: {"edits": [], "survey": None})
         bound = state.bind("unit", edits=[])
         st.segmented_control(
             "Count", list(UNITS), format_func=UNITS.__getitem__, required=True, width="stretch", **bound
@@ -30,6 +30,8 @@ with shell.page("pixels"):
     state.store()
     follow("pixels", job, partial(pixel_editor, state["model"], source))
 
+    if not dataset.labelled:
+        st.stop()
     st.subheader("Over the test set", anchor=False)
     sizes = sorted({20, 50, 100, 200, 1000, state["survey"] or 20})
     st.segmented_control("Search the first", sizes, format_func="{} images".format, **state.bind("survey"))

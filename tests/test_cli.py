@@ -105,7 +105,13 @@ def test_help_needs_no_torch_and_the_library_no_streamlit():
 
 def test_imports_point_one_way():
     layers = ["cli", "ui", "figures", "evaluation", "attacks", "geometry", "models", "data"]
-    for rank, layer in enumerate(layers):
-        for path in (ROOT / "fwcore" / layer).rglob("*.py"):
-            imported = set(re.findall(r"^\s*(?:from|import) fwcore\.(\w+)", path.read_text(), re.MULTILINE))
-            assert not imported & set(layers[:rank]), path
+    for path in (ROOT / "fwcore").rglob("*.py"):
+        place, text = path.relative_to(ROOT / "fwcore").as_posix(), path.read_text(encoding="utf-8")
+        if place not in ("__init__.py", "__main__.py"):
+            layer = place.partition("/")[0]
+            above = layers[: layers.index(layer)] if layer in layers else layers
+            imported = set(re.findall(r"^\s*(?:from|import) fwcore\.(\w+)", text, re.MULTILINE))
+            assert not imported & set(above), place
+            # serve.py only starts the server.
+            assert layer == "ui" or place == "cli/serve.py" or not re.search(r"(from|import) streamlit", text), place
+            assert layer != "ui" or "fwcore.models.own" not in text, "a visitor's text must not reach user code"

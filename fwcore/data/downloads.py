@@ -20,6 +20,9 @@ download_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar(
 
 
 class _ReportingBar(tqdm):  # type: ignore[type-arg]
+    def reset(self, total: Any = None) -> None:
+        self.n = 0  # pooch calls this at the end, where tqdm would draw an empty bar
+
     def update(self, n: Any = 1) -> None:
         super().update(n)
         if (listener := download_listener.get()) and self.total:

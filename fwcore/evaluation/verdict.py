@@ -85,6 +85,7 @@ def threat_model(settings: Settings, gradient_calls: float, defences: Sequence[s
         counted(settings.runs, "run") + " from a random start" * bool(settings.random_start),
         f"gradient calls an image: {gradient_calls:.4g}",
         _gradient_route(settings, defences),
+        settings.precision and f"steered in {settings.precision}",
         f"seed {settings.seed}",
     ]
     return " · ".join(str(part) for part in parts if part)
@@ -101,4 +102,4 @@ def _gradient_route(settings: Settings, defences: Sequence[str]) -> str:
     routes = ["BPDA (a smooth likeness on the way back)"] * (not all(map(is_random, defences)))
     if settings.eot or any(map(is_random, defences)):
         routes.append(f"EOT over {counted(settings.draws(True), 'draw')}")
-    return f"adaptive: {' and '.join(routes)}" if routes else "exact gradients"
+    return f"adaptive: {' and '.join(routes)}" if routes else "plain autograd"
