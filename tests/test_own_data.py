@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+import unicodedata
 import zipfile
 from pathlib import Path
 
@@ -75,6 +76,8 @@ def table(files, labels=NAMES, delimiter=","):
 SPREADSHEETS = {
     "clean": lambda files: table(files).encode(),
     "numbers": lambda files: table(files, LABELS.float()).encode(),
+    "exponents": lambda files: table(files, [f"{label:.2E}" for label in LABELS]).encode(),
+    "accents of macOS": lambda files: unicodedata.normalize("NFD", table(files)).encode(),
     "BOM and CRLF": lambda files: table(files).replace("\n", "\r\n").encode("utf-8-sig"),
     "old Mac": lambda files: table(files).replace("\n", "\r").encode(),
     "European Excel": lambda files: f"sep=;\n{table(files, delimiter=';')};\n;\n".encode("cp1252"),

@@ -1,5 +1,7 @@
 """What a model expects of its images and labels."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +13,7 @@ from fwcore.data.text_files import read_text
 from fwcore.errors import InputError
 
 MAX_SIDE = 4096
+_NUMBER = re.compile(r"\s*[+-]?\d+([.,]\d*)?([eE][+-]\d+)?\s*")
 Shape = tuple[int, int, int]
 
 
@@ -51,7 +54,7 @@ class Intake:
 
     def with_classes_of(self, names: Collection[str]) -> tuple[str, ...]:
         """The class names to use for data whose labels are `names`. Without any, they go in alphabetical order."""
-        numbers = sum(_whole_number(name) is not None for name in names)
+        numbers = sum(bool(_NUMBER.fullmatch(name)) for name in names)
         # Among numbers, a word such as n/a is a gap, which is then refused; it must not turn them all into names.
         return self.classes if self.classes or 2 * numbers >= len(names) else tuple(sorted(names))
 
@@ -63,13 +66,13 @@ def intake_of(model: Any) -> Intake:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
 
 
 def _whole_number(text: str) -> int | None:
-    """Spreadsheets may write 3 as 3.0 or 3,00."""
-    digits, _, decimals = text.strip().replace(",", ".").partition(".")
-    return int(digits) if digits.isdecimal() and len(digits) < 10 and not decimals.strip("0") else None
+    """Spreadsheets may write 3 as 3.0, 3,00 or 3.00E+00."""
+    number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else 0.5
+    return int(number) if number.is_integer() else None
 
 
 @cache

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from PIL import Image
 
@@ -61,6 +62,13 @@ def _is_picture(cell: str) -> bool:
     return PurePosixPath(cell).suffix.lower() in SUFFIXES
 
 
+def _located(folder: Path, cell: str) -> Path:
+    """Windows has its own slashes, and macOS its own way of writing an accent."""
+    spellings = [cell] if cell.isascii() else [cell, *(normalize(form, cell) for form in ("NFC", "NFD"))]
+    paths = [folder / spelling.replace("\\", "/") for spelling in spellings]
+    return next((path for path in paths[1:] if not paths[0].exists() and path.exists()), paths[0])
+
+
 def _names_file(folder: Path, cell: str) -> bool:
     with suppress(OSError, ValueError):
         return (folder / cell).is_file() and _holds_picture(folder / cell)
@@ -103,7 +111,7 @@ def csv_listing(path: Path) -> Listing:
             raise InputError(
                 f"{path}, line {line}, has no {'label' if file else 'path'}; fill it in or delete the line."
             )
-        picture = path.parent / file.replace("\\", "/")
+        picture = _located(path.parent, file)
         samples.append(Sample(f"{picture} (line {line} of {path.name})", picture, label))
     return Listing(path.name, samples, len(samples), {sample.label for sample in samples})
 
