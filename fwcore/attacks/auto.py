@@ -138,7 +138,8 @@ class Auto(BoundedMethod):
     def _vertex(self, delta: Tensor, opening: Tensor, progress: Tensor) -> Tensor:
         """The unit ball's oracle, asked about the averaged gradient of the values that can still move."""
         habits, norm, values = self.habits, self.settings.norm, delta.shape[1]
-        self.velocity = self.heading.addcmul(self.velocity, habits.momentum * self.daring * ~opening)
+        momentum = habits.momentum * self.daring.clamp_min(0.15)  # a little steers the values that have no gradient
+        self.velocity = self.heading.addcmul(self.velocity, momentum * ~opening)
         before, self.signs = self.signs, self.velocity.sign()
         if norm == "linf":
             factor = (self.signs * before).mul_((habits.pace[1] - habits.pace[0]) / 2).add_(sum(habits.pace) / 2)
@@ -158,7 +159,7 @@ class Auto(BoundedMethod):
 def _daring(heading: Tensor) -> Tensor:
     """1 for an even gradient, and 0 for a few spikes, as a model that thresholds its pixels has.
 
-    A sign step treats all values alike. Among spikes it needs short steps, a radius near ε and no momentum.
+    A sign step treats all values alike. Among spikes it needs short steps, a radius near ε and little momentum.
     """
     evenness = heading.abs().sum(1, keepdim=True).square() / heading.shape[1]  # 0.64 for Gaussian noise
     return (6 * evenness - 1).clamp(0, 1)
