@@ -102,7 +102,7 @@ class Auto(BoundedMethod):
         opening, length = (self.leg_start == step) | choice.linear, self.steps - self.leg_start
         progress = (step - self.leg_start) / length
 
-        self.daring = _daring(heading) if self.settings.norm == "linf" else torch.ones_like(progress)
+        self.daring, self.memory = _temper(heading) if self.settings.norm == "linf" else [torch.ones_like(progress)] * 2
         self._resize(evaluation.met[:, None], progress + 1 / length, opening)
         ball = FEASIBLE_SETS[self.settings.norm](objective.originals, self.radius, self.settings.box)
         fade = (1 + (math.pi * progress).cos()) / 2
@@ -138,8 +138,7 @@ class Auto(BoundedMethod):
     def _vertex(self, delta: Tensor, opening: Tensor, progress: Tensor) -> Tensor:
         """The unit ball's oracle, asked about the averaged gradient of the values that can still move."""
         habits, norm, values = self.habits, self.settings.norm, delta.shape[1]
-        momentum = habits.momentum * self.daring.clamp_min(0.15)  # a little steers the values that have no gradient
-        self.velocity = self.heading.addcmul(self.velocity, momentum * ~opening)
+        self.velocity = self.heading.addcmul(self.velocity, habits.momentum * self.memory * ~opening)
         before, self.signs = self.signs, self.velocity.sign()
         if norm == "linf":
             factor = (self.signs * before).mul_((habits.pace[1] - habits.pace[0]) / 2).add_(sum(habits.pace) / 2)
@@ -156,13 +155,15 @@ class Auto(BoundedMethod):
         return top_signs(useful, count)
 
 
-def _daring(heading: Tensor) -> Tensor:
-    """1 for an even gradient, and 0 for a few spikes, as a model that thresholds its pixels has.
+def _temper(heading: Tensor) -> tuple[Tensor, Tensor]:
+    """How bold to be and how much momentum to keep, from 1 for an even gradient to 0 for a spiky one.
 
-    A sign step treats all values alike. Among spikes it needs short steps, a radius near ε and little momentum.
+    A sign step treats all values alike, so past spikes would drown the present gradient. Yet where a handful of
+    values hold nearly all of it, the others do better with a little memory.
     """
     evenness = heading.abs().sum(1, keepdim=True).square() / heading.shape[1]  # 0.64 for Gaussian noise
-    return (6 * evenness - 1).clamp(0, 1)
+    daring = (6 * evenness - 1).clamp(0, 1)
+    return daring, daring.masked_fill(evenness < 0.06, 0.2)
 
 
 def _between(ends: tuple[float, float], progress: Tensor) -> Tensor:

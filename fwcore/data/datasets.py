@@ -101,10 +101,13 @@ class PublicDataset(Dataset):
     def downloaded(self, split: str, start: int, stop: int) -> Labelled:
         plain = Intake(self.intake.shape)
         with self.remote(split).opened() as path:
-            rows = list(islice(parquet_listing([path]).samples, start, stop))
-            return torch.stack([read_picture(row.image, plain) for row in rows]), torch.tensor(
-                [row.label for row in rows]
-            )
+            pixels = torch.empty(stop - start, *plain.shape or (), dtype=torch.uint8)
+            labels = torch.empty(stop - start, dtype=torch.long)
+            for place, row in zip(
+                range(len(labels)), islice(parquet_listing([path]).samples, start, stop), strict=True
+            ):
+                pixels[place], labels[place] = read_picture(row.image, plain), row.label
+        return pixels, labels
 
     def listing(self, limit: int | None) -> Listing:
         """For a model that reads another size, or has its classes in another order."""
