@@ -53,3 +53,9 @@ def keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for parameter, megabytes in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
+
+
+def return_freed_memory() -> None:
+    """The kernels compiled for each new batch size pin holes in the heap, which would add up over a long run."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -19,7 +19,7 @@ from fwcore.data.image_set import ImageSet
 from fwcore.data.inputs import checked_classes, checked_images, checked_limit
 from fwcore.data.intake import Intake, intake_of
 from fwcore.data.sources import is_source
-from fwcore.devices import DeviceLike, describe_hardware
+from fwcore.devices import DeviceLike, describe_hardware, return_freed_memory
 from fwcore.errors import InputError
 from fwcore.evaluation.chunk import Chunk
 from fwcore.evaluation.plan import Plan, Subject
@@ -117,6 +117,8 @@ def run_sweep(
             if team.rank < len(shared):
                 model, start, stop = shared[team.rank]
                 records = Chunk(subjects[model], plan, start, stop, clock.tick).records()
+                if records.seconds.sum() > 1:  # faulting it in again would slow a quick model
+                    return_freed_memory()
             for (model, start, _), finished in zip(shared, team.exchange(records), strict=False):
                 if store:
                     store.write_part(model, start, finished)
