@@ -81,7 +81,8 @@ def test_half_the_gradients_match_apgd_on_a_robust_model(digits, norm, eps):
     model, (images, labels) = fwcore.load_model("mnist-cnn-robust"), digits
     theirs = peers.accuracy(model, peers.apgd(model, images, labels, norm, eps), labels)
     assert 0.15 < theirs < 0.92
-    assert fwcore.attack(model, images, labels, method="auto", norm=norm, eps=eps, steps=50).accuracy <= theirs + 0.006
+    # Chance alone moves a few of 200 images; the strength benchmark holds 1,000 to half a point.
+    assert fwcore.attack(model, images, labels, method="auto", norm=norm, eps=eps, steps=50).accuracy <= theirs + 0.02
 
 
 def test_it_has_nothing_to_tune(logreg, digits):

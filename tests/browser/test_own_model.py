@@ -28,7 +28,9 @@ def test_a_12_megapixel_photograph_is_attacked_on_a_timm_model(imagenet_folder, 
         page = new_page()
         page.goto(f"{address}/?model=timm:resnet18.a1_in1k&method=auto&norm=linf&steps=5")
         expect(page.locator(".fw-flipped")).to_contain_text("Flipped: espresso")
+        coffee = page.get_by_alt_text("Original").get_attribute("src")
         page.locator("input[type=file]").set_input_files(photo)
+        expect(page.get_by_alt_text("Original")).not_to_have_attribute("src", coffee)
         expect(page.locator(".fw-flipped")).to_contain_text(re.compile("Flipped: (tabby|tiger cat|Egyptian cat)"))
         shown = page.evaluate(
             "async () => [...await (await fetch(document.querySelector('img[alt=Original]').src)).bytes()]"
