@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,7 @@ import fwcore
 from fwcore.models.catalogue import MODELS
 from fwcore.paths import data_folder
 
+os.environ["FWCORE_DATA"] = str(data_folder())  # absolute, since some tests change folder
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
