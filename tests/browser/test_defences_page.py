@@ -11,7 +11,7 @@ def test_a_defence_looks_strong_is_flagged_and_broken(app, page):
     assert max(adaptive, standard) <= 5 < 20 <= robust
     expect(page.locator("tr", has_text="Gradients are zero")).to_contain_text("Flagged")
     expect(page.locator(".fw-card", has_text="Adaptive attack")).to_contain_text("BPDA")
-    expect(page.locator(".js-plotly-plot")).to_contain_text("white-box")
+    expect(page.locator(".js-plotly-plot:visible")).to_contain_text("white-box")
 
 
 def test_an_undefended_model_raises_nothing(app, page):

@@ -21,7 +21,7 @@ def test_a_sweep_starts_survives_a_reload_cancels_and_exports(app, page, new_pag
     page.goto(f"{app}/sweep")
     page.get_by_role("combobox", name="Earlier sweeps").click()
     page.get_by_role("option", name="(running)").click()
-    expect(page.locator(".js-plotly-plot").first).to_be_visible()
+    expect(page.locator(".js-plotly-plot:visible").first).to_be_visible()
     page.get_by_role("button", name="Cancel").click()
     status = page.get_by_text("Stopped after")
     expect(status).to_be_visible()
@@ -50,7 +50,8 @@ def test_a_flipped_image_opens_on_the_attack_page(app, page):
     page.goto(f"{app}/sweep?images=500")
     page.get_by_role("button", name="Start the sweep").click()
     expect(page.get_by_text("Finished:")).to_be_visible()
-    expect(page.locator(".legendtext", has_text="Exact")).to_be_visible()
+    # Until a rerun ends, Streamlit keeps the chart that it replaced in the page, hidden.
+    expect(page.locator(".legendtext:visible", has_text="Exact")).to_be_visible()
     link = page.locator(".fw-links a").first
     label = link.inner_text()[0]
     link.click()

@@ -81,7 +81,7 @@ def test_the_lessons_follow_their_controls(app, page):
     page.keyboard.press("Enter")
     expect(sums.last).to_contain_text("=0.52")
     page.get_by_text("A slice through").click()
-    expect(page.locator(".legendtext", has_text="dog")).to_be_visible()
+    expect(page.locator(".legendtext:visible", has_text="dog")).to_be_visible()
 
 
 def test_every_link_of_the_lesson_plan_opens(app, page):
