@@ -48,10 +48,11 @@ def keep_freed_memory() -> None:
     """Stop glibc from handing each batch's activations back to the kernel, only to fault them in again.
 
     That costs a ResNet a fifth of its speed and a ViT nearly half. At most 512 MB stays with the process.
+    Its fast bins go too: oneDNN's many small blocks would be merged again at every convolution.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for parameter, megabytes in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
+        fast_bins, trim_threshold, top_pad, mmap_threshold = 1, -1, -2, -3
+        for parameter, megabytes in ((fast_bins, 0), (trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
 
 

@@ -3,6 +3,8 @@ from itertools import chain
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 from toys import random_images
@@ -10,7 +12,7 @@ from toys import random_images
 import fwcore
 from benchmarks import trades
 from fwcore.devices import has_fast_bfloat16
-from fwcore.models.tuning.kernels import Filter, ImageKernel, Kernel, OneDnnKernel, StemKernel, WinogradKernel
+from fwcore.models.tuning.kernels import Filter, ImageKernel, Kernel, OneDnnKernel, WinogradKernel
 from fwcore.models.tuning.replay import Replay
 
 needs_bfloat16 = pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="no native bfloat16")
@@ -119,31 +121,52 @@ def test_timm_families_are_recorded(name, coarse):
     assert assert_same_gradient(model.eval(), random_images(3, 3, 32, 32), 0.4 if coarse else 1e-2, coarse)
 
 
+def assert_is_a_convolution(kind, shape, size, padding, stride=1):
+    torch.manual_seed(0)
+    weight, bias, last = torch.randn(9, shape[0], *size), torch.randn(9), torch.channels_last
+    source = torch.randn(8, *shape).contiguous(memory_format=last).requires_grad_()
+    plain = F.conv2d(source, weight, bias, stride, padding)
+    skip, upstream, total = torch.randn_like(plain), torch.randn_like(plain), torch.randn_like(source)
+    kernel = kind(Filter(weight, bias, (list(padding), [stride] * 2, [1, 1], 1), torch.Size(shape)), torch.float32)
+    assert torch.allclose(kernel.forward(source.detach(), skip, True), (plain + skip).relu(), atol=1e-4)
+    expected = total + torch.autograd.grad(plain, source, upstream)[0]
+    assert torch.allclose(kernel.backward(upstream, total), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("kind", "shape", "size", "padding"),
     [
         (Kernel, (5, 7, 6), 3, 0),
         (OneDnnKernel, (5, 7, 6), 5, 1),
         (OneDnnKernel, (5, 7, 6), 1, 1),
-        (ImageKernel, (3, 8, 7), 3, 1),
-        (ImageKernel, (1, 12, 12), 5, 0),
-        (StemKernel, (3, 13, 16), 7, 3),
-        (StemKernel, (1, 9, 8), 2, 0),
         (WinogradKernel, (6, 4, 4), 3, 1),
         (WinogradKernel, (6, 2, 2), 3, 1),
     ],
 )
 def test_every_kernel_is_a_convolution(kind, shape, size, padding):
-    torch.manual_seed(0)
-    weight, bias, last = torch.randn(9, shape[0], size, size), torch.randn(9), torch.channels_last
-    source = torch.randn(8, *shape).contiguous(memory_format=last).requires_grad_()
-    stride = 2 if kind is StemKernel else 1
-    plain = F.conv2d(source, weight, bias, stride, padding)
-    skip, upstream, total = torch.randn_like(plain), torch.randn_like(plain), torch.randn_like(source)
-    kernel = kind(Filter(weight, bias, ([padding] * 2, [stride] * 2, [1, 1], 1), torch.Size(shape)), torch.float32)
-    assert torch.allclose(kernel.forward(source.detach(), skip, True), (plain + skip).relu(), atol=1e-4)
-    expected = total + torch.autograd.grad(plain, source, upstream)[0]
-    assert torch.allclose(kernel.backward(upstream, total), expected, atol=1e-4)
+    assert_is_a_convolution(kind, shape, (size, size), (padding, padding))
+
+
+# An image's length, the filter's, and the padding.
+AXES = st.integers(1, 7).flatmap(lambda size: st.tuples(st.integers(size, 17), st.just(size), st.integers(0, size - 1)))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.integers(1, 4), AXES, AXES, st.integers(1, 5))
+def test_the_image_kernel_is_a_convolution_of_any_shape(channels, rows, columns, stride):
+    sides, size, padding = zip(rows, columns, strict=True)
+    assert_is_a_convolution(ImageKernel, (channels, *sides), size, padding, stride)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("with_skip", [False, True])
+def test_the_first_convolution_keeps_what_bfloat16_would_round_away(with_skip):
+    weight = torch.tensor([1.001, -1.0]).repeat(16).view(32, 1, 1, 1)
+    first = Filter(weight, -0.7 * weight.flatten(), ([0, 0], [1, 1], [1, 1], 1), torch.Size((1, 4, 4)))
+    kernel, zero = ImageKernel(first, torch.bfloat16), torch.zeros(2, 32, 4, 4, dtype=torch.bfloat16)
+    features = kernel.forward(torch.full((2, 1, 4, 4), 0.7005), zero if with_skip else None, False)
+    assert torch.allclose(features.float(), 0.0005 * weight.view(32, 1, 1), rtol=0.02)
+    assert torch.allclose(kernel.backward(zero + 1, None).float(), torch.tensor(16 * 0.001), rtol=0.02)
 
 
 @needs_bfloat16

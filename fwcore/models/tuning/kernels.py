@@ -1,5 +1,6 @@
 """A frozen convolution, forward and backward, by the fastest route for its device and shape."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,11 +22,9 @@ class Filter:
     shape: torch.Size  # of one image's input
 
     @property
-    def can_flip(self) -> bool:
-        """Whether its backward pass is a plain convolution by the flipped kernel."""
-        padding, stride, dilation, _ = self.geometry
-        inside = all(pad < size for pad, size in zip(padding, self.weight.shape[2:], strict=True))
-        return inside and stride == dilation == [1, 1]
+    def pads_lightly(self) -> bool:
+        """Whether every output sees some of the input."""
+        return all(pad < size for pad, size in zip(self.geometry[0], self.weight.shape[2:], strict=True))
 
     def fold(self, mean: Tensor, variance: Tensor, eps: float, gain: Tensor | None, shift: Tensor | None) -> None:
         """Take in the batch norm that follows."""
@@ -36,6 +35,8 @@ class Filter:
 
 class Kernel:
     """Plain torch, for any device."""
+
+    reads_float32 = False  # whether it keeps the fine part of its source, whatever its own precision
 
     def __init__(self, filter: Filter, dtype: torch.dtype) -> None:
         self.filter, self.dtype, self.geometry = filter, dtype, filter.geometry
@@ -83,18 +84,16 @@ class OneDnnKernel(Kernel):
     def _forward_weight(self) -> Any:
         return self._packed(self.filter.weight.to(self.dtype), self.geometry)
 
-    def _backward_filter(self) -> tuple[Tensor, Geometry]:
-        (padding, stride, dilation, groups), weight = self.geometry, self.filter.weight.to(self.dtype)
-        padding = [size - 1 - pad for size, pad in zip(weight.shape[2:], padding, strict=True)]
-        flipped = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
-        return flipped, (padding, stride, dilation, groups)
-
     @cached_property
     def _flipped(self) -> tuple[Any, Geometry] | None:
-        if not self.filter.can_flip:
+        """The plain convolution that is its backward pass, if there is one."""
+        (padding, stride, dilation, groups), weight = self.geometry, self.filter.weight.to(self.dtype)
+        if not (self.filter.pads_lightly and stride == dilation == [1, 1]):
             return None
-        weight, geometry = self._backward_filter()
-        return self._packed(weight, geometry), geometry
+        padding = [size - 1 - pad for size, pad in zip(weight.shape[2:], padding, strict=True)]
+        flipped = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
+        geometry = (padding, stride, dilation, groups)
+        return self._packed(flipped, geometry), geometry
 
     def forward(self, source: Tensor, skip: Tensor | None, relu: bool) -> Any:
         convolve, weights = torch.ops.mkldnn._convolution_pointwise, (self._forward_weight, self.bias, *self.geometry)
@@ -160,45 +159,71 @@ class WinogradKernel(OneDnnKernel):
 
 
 class ImageKernel(OneDnnKernel):
-    """One or three channels would leave most of a vector register idle, so its backward pass fills four rows."""
+    """A convolution of the image itself, whose one or three channels would leave most of a vector register idle.
 
-    ROWS = 4
+    Backward, each pixel of a block gets a channel. In bfloat16, further channels carry what rounding takes from the
+    pixels and the weights: a small δ is no more than that, and a robust network's filters cancel to less.
+    """
 
-    @classmethod
-    def suits(cls, filter: Filter) -> bool:
-        return filter.shape[0] <= 4 and filter.shape[1] % cls.ROWS == 0 and filter.can_flip and filter.geometry[3] == 1
+    LANES = 16
 
-    def _backward_filter(self) -> tuple[Tensor, Geometry]:
-        weight, (padding, _, dilation, groups) = super()._backward_filter()
-        shifted = [F.pad(weight, (0, 0, row, self.ROWS - 1 - row)) for row in range(self.ROWS)]
-        return torch.cat(shifted), (padding, [self.ROWS, 1], dilation, groups)
-
-    def backward(self, gradient: Tensor, total: Tensor | None) -> Any:
-        rows = super().backward(gradient, None).unflatten(1, (self.ROWS, -1))
-        own = rows.permute(0, 3, 1, 4, 2).flatten(1, 2).contiguous().permute(0, 3, 1, 2)
-        return _added(own, total)
-
-
-class StemKernel(OneDnnKernel):
-    """The same for a stride above 1: the backward pass gives each place within a stride a channel of its own."""
+    def __init__(self, filter: Filter, dtype: torch.dtype) -> None:
+        super().__init__(filter, dtype)
+        stride = self.geometry[1][0]
+        # The extra channels pay only where the output is large beside the image.
+        self.reads_float32 = dtype != torch.float32 and stride == 1 and len(filter.weight) >= 2 * self.LANES
+        self.bias = filter.bias if self.reads_float32 else self.bias
+        self.hop = max(1, math.isqrt(self.LANES // filter.shape[0]) // stride)  # a block's side, in outputs
+        self.block = self.hop * stride  # and in pixels
 
     @staticmethod
     def suits(filter: Filter) -> bool:
         _, (down, across), dilation, groups = filter.geometry
-        return filter.shape[0] <= 4 and down == across > 1 and (dilation, groups) == ([1, 1], 1)
+        return filter.shape[0] <= 4 and down == across and (dilation, groups) == ([1, 1], 1) and filter.pads_lightly
+
+    def _parts(self, values: Tensor) -> list[Tensor]:
+        rounded = values.to(self.dtype)
+        return [rounded, (values - rounded).to(self.dtype)] if self.reads_float32 else [rounded]
+
+    @cached_property
+    def _forward_weight(self) -> Any:
+        rounded, *rest = self._parts(self.filter.weight)
+        return self._packed(torch.cat([rounded] * (1 + len(rest)) + rest, 1), self.geometry)
+
+    def forward(self, source: Tensor, skip: Tensor | None, relu: bool) -> Any:
+        if not self.reads_float32:
+            return super().forward(source, skip, relu)
+        rounded, rest = self._parts(source.permute(0, 2, 3, 1))
+        source = torch.cat([rounded, rest, rounded], 3).permute(0, 3, 1, 2)
+        if skip is None:
+            return super().forward(source, None, relu)
+        return _finished(super().forward(source, None, False), skip, relu)  # the fused sum takes no float32 bias
+
+    def _axis(self, axis: int) -> tuple[Tensor, int, int]:
+        """Which weight links each pixel of a block to each output near it; the padding; and the pixels to skip."""
+        length, size = self.filter.shape[1 + axis], self.filter.weight.shape[2 + axis]
+        pad, stride = self.geometry[0][axis], self.geometry[1][axis]
+        behind = (size - 1 - pad) // stride
+        near = torch.arange(-behind, (self.block - 1 + pad) // stride + 1)
+        links = torch.arange(self.block)[:, None] + pad - stride * near
+        outputs = (length + 2 * pad - size) // stride + 1
+        blocks = (outputs + 2 * behind - len(near)) // self.hop + 1
+        missing = max(0, math.ceil(length / self.block) - blocks)
+        return links.where((links >= 0) & (links < size), size), behind + missing * self.hop, missing * self.block
 
     @cached_property
     def _flipped(self) -> tuple[Any, Geometry] | None:
-        weight, stride = self.filter.weight.to(self.dtype), self.geometry[1][0]
-        whole = F.pad(weight, (0, -weight.shape[3] % stride, 0, -weight.shape[2] % stride))
-        places = F.pixel_unshuffle(whole, stride).transpose(0, 1).flip(2, 3)
-        geometry = ([size - 1 for size in places.shape[2:]], [1, 1], [1, 1], 1)
-        return self._packed(places.contiguous(), geometry), geometry
+        (rows, above, self.top), (columns, before, self.left) = self._axis(0), self._axis(1)
+        weight = F.pad(torch.cat(self._parts(self.filter.weight), 1), (0, 1, 0, 1))  # a zero, for no link
+        weight = weight[:, :, rows[:, None, :, None], columns[:, None]].flatten(1, 3).transpose(0, 1)
+        geometry = ([above, before], [self.hop] * 2, [1, 1], 1)
+        return self._packed(weight.contiguous(), geometry), geometry
 
     def backward(self, gradient: Tensor, total: Tensor | None) -> Any:
-        (top, left), (stride, _), (_, height, width) = *self.geometry[:2], self.filter.shape
-        padded = F.pixel_shuffle(super().backward(gradient, None), stride)
-        own = F.pad(padded, (-left, left + width - padded.shape[3], -top, top + height - padded.shape[2]))
+        blocks, (_, height, width) = super().backward(gradient, None), self.filter.shape
+        if self.reads_float32:
+            blocks = torch.add(*blocks.chunk(2, 1))
+        own = F.pixel_shuffle(blocks, self.block)[..., self.top :, self.left :][..., :height, :width]
         return _added(own.contiguous(memory_format=_LAST), total)
 
 
@@ -207,4 +232,4 @@ def kernel_for(filter: Filter, dtype: torch.dtype) -> Kernel:
         return Kernel(filter, dtype)
     if dtype == torch.bfloat16 and WinogradKernel.suits(filter):
         return WinogradKernel(filter, dtype)
-    return next((kind for kind in (ImageKernel, StemKernel) if kind.suits(filter)), OneDnnKernel)(filter, dtype)
+    return (ImageKernel if ImageKernel.suits(filter) else OneDnnKernel)(filter, dtype)

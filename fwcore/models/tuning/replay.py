@@ -16,6 +16,7 @@ from fwcore.devices import has_fast_bfloat16
 from fwcore.models.outputs import agree, scores_in
 from fwcore.models.passes import is_coarse
 from fwcore.models.tuning.fusion import Layer, fused
+from fwcore.models.tuning.kernels import kernel_for
 from fwcore.models.tuning.stretch import Stretch
 from fwcore.models.tuning.tape import Call, PerBatch, Slot, Tape, mapped, tensors_in
 
@@ -112,11 +113,15 @@ class Replay(nn.Module):
         super().__init__()
         self.model, self.device, self.largest_batch = weakref.ref(model), tape.sample.device, 1
         self.tape, self.steps, self.training = tape, fused(tape), False
-        # The first wide convolution stays in float32, or a small δ and the gradient's fine part would be rounded
-        # away. So does the head, for precise logits.
+        # The first wide convolution must read float32, or a small δ and the gradient's fine part would be rounded
+        # away. The head stays in it, for precise logits.
         places = list(enumerate(self.steps))
-        wide = (i for i, step in places if isinstance(step, Layer) and len(step.filter.weight) >= _FEATURE_CHANNELS)
-        start = next(wide, len(places)) + 1
+        starts = (
+            i if kernel_for(step.filter, torch.bfloat16).reads_float32 else i + 1
+            for i, step in places
+            if isinstance(step, Layer) and len(step.filter.weight) >= _FEATURE_CHANNELS
+        )
+        start = next(starts, len(places))
         self.middle = range(start, max((i for i, step in places[start:] if _is_linear(step)), default=len(places)))
 
     @cached_property

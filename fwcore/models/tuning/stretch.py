@@ -31,14 +31,13 @@ class Stretch:
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, stretch: Stretch, *inputs: Tensor) -> tuple[Tensor, ...]:
-        values = {
-            slot: tensor.to(stretch.dtype, memory_format=torch.channels_last)
-            for slot, tensor in zip(stretch.inputs, inputs, strict=True)
-        }
+        given = dict(zip(stretch.inputs, inputs, strict=True))
+        values = {slot: tensor.to(stretch.dtype, memory_format=torch.channels_last) for slot, tensor in given.items()}
         kept, context.unpooled = [], {}
         for layer, kernel in stretch.layers:
+            source = (given if kernel.reads_float32 and layer.source in given else values)[layer.source]
             skip = None if layer.skip is None else values[layer.skip]
-            output = kernel.forward(values[layer.source], skip, layer.relu)
+            output = kernel.forward(source, skip, layer.relu)
             if layer.pool:
                 context.unpooled[layer] = output.shape
                 output, places = _aten.max_pool2d_with_indices.default(output, *layer.pool)
