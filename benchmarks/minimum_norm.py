@@ -13,7 +13,7 @@ from benchmarks.attacks import resnet56
 from benchmarks.peers import adv_lib, foolbox_model, in_batches
 from benchmarks.timing import timed
 from benchmarks.trades import checkpoint, trades_network
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 
 Attack = Callable[[nn.Module, Tensor, Tensor], Tensor]
 ROUNDS, STEPS = 4, 40

@@ -7,6 +7,7 @@ from scipy.optimize import linprog, minimize
 from toys import ORDERS
 
 from fwcore.geometry import FEASIBLE_SETS
+from fwcore.geometry.ranking import largest
 from fwcore.geometry.rounding import round_within_budget
 
 every_norm = pytest.mark.parametrize("norm", ORDERS)
@@ -117,3 +118,15 @@ def test_rounding_stays_in_the_budget_and_within_a_level(norm, seed, eps):
 def test_rounding_keeps_a_whole_number_of_levels():
     original = torch.arange(240)[None] / 255
     assert round_within_budget(original, original + 8 / 255, np.inf, 8 / 255).tolist() == [list(range(8, 248))]
+
+
+@given(st.integers(0, 2**32), st.integers(1, 300), st.data())
+def test_the_largest_values_are_those_of_a_full_sort(seed, size, data):
+    count = data.draw(st.integers(1, size))
+    kinds = torch.tensor([0.0, -0.0, 1e-42, -1e-42, 0.5, 0.5000001, -3.0, 3e38, torch.inf, -torch.inf])
+    generator = torch.Generator().manual_seed(seed)
+    values = torch.randn(3, size, generator=generator)
+    values[1:] = kinds[torch.randint(len(kinds), (2, size), generator=generator)]
+    places = largest(values, count)
+    assert torch.equal(values.gather(1, places), values.sort(descending=True).values[:, :count])
+    assert all(len(set(row)) == count for row in places.tolist())

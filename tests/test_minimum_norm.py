@@ -11,7 +11,8 @@ from toys import ORDERS, best_gain, binary, random_images, row, smooth_network
 import fwcore
 from benchmarks.trades import checkpoint, trades_network
 from fwcore import FwcoreError, StopReason
-from fwcore.geometry.halfspace import shortest_step, shrink
+from fwcore.geometry.halfspace import shortest_step
+from fwcore.geometry.norms import shrink
 
 ATTACKS = [
     ("cw", "l2"),

@@ -1,5 +1,7 @@
 """δ as a convex combination of the oracle's past answers, for a whole batch at once."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -59,4 +61,9 @@ class ActiveSet(PerImage):
 
 def _key(vectors: Tensor) -> Tensor:
     """One number for each vector, to find a repeated atom without comparing it with all the others."""
-    return dot(vectors, torch.arange(1, vectors.shape[1] + 1, device=vectors.device).sqrt().sin())
+    return dot(vectors, _scrambler(vectors.shape[1], vectors.device))
+
+
+@lru_cache(maxsize=4)
+def _scrambler(size: int, device: torch.device) -> Tensor:
+    return torch.arange(1, size + 1, device=device).sqrt().sin()

@@ -1,7 +1,7 @@
 """`auto`: Frank-Wolfe steps that may overshoot and be projected back, with every setting adapted to each image."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -27,7 +27,6 @@ class Habits:
     wide_for: float  # the share of a leg after which the radius is ε
     widen: tuple[float, float]  # the radius's factor at a step with no flip: before the first one, and after it
     narrow: float  # and at a step with a flip
-    coarse_for: float = 0.6  # the share of the budget that bfloat16 may steer; the last, short steps need better
     steady: float = 0.15
     pace: tuple[float, float] = (1.0, 1.0)  # ℓ∞: the factor on a value's own step when it turns round, and when not
     support: tuple[float, float] = (1.0, 1.0)  # ℓ1: the values in a vertex, against those in δ
@@ -69,6 +68,7 @@ HABITS = {
     ),
 }
 _BLIND_TRIES = 5
+_COARSE_FOR = 0.6  # the share of the budget that bfloat16 may steer; the last, short steps need better
 
 
 class Auto(BoundedMethod):
@@ -102,13 +102,14 @@ class Auto(BoundedMethod):
         opening, length = (self.leg_start == step) | choice.linear, self.steps - self.leg_start
         progress = (step - self.leg_start) / length
 
-        self.daring, self.memory = _temper(heading) if self.settings.norm == "linf" else [torch.ones_like(progress)] * 2
-        self._resize(evaluation.met[:, None], progress + 1 / length, opening)
+        daring, memory = _temper(heading) if self.settings.norm == "linf" else [torch.ones_like(progress)] * 2
+        self._resize(evaluation.met[:, None], progress + 1 / length, opening, daring)
         ball = FEASIBLE_SETS[self.settings.norm](objective.originals, self.radius, self.settings.box)
         fade = (1 + (math.pi * progress).cos()) / 2
-        stride = (habits.stride[1] + (habits.stride[0] - habits.stride[1]) * fade) * (0.55 + 0.45 * self.daring)
+        stride = (habits.stride[1] + (habits.stride[0] - habits.stride[1]) * fade) * (0.55 + 0.45 * daring)
         stride = stride.masked_fill(opening, 1)
         kept = (1 - habits.pull * stride).masked_fill(opening, 0)
+        self.velocity = heading.addcmul(self.velocity, habits.momentum * memory * ~opening)
         moved = ball.project((kept * delta).addcmul_(stride * self.radius, self._vertex(delta, opening, progress)))
 
         if len(rows := choice.linear.nonzero()[:, 0]):
@@ -118,19 +119,16 @@ class Auto(BoundedMethod):
         if len(rows := blind.nonzero()[:, 0]):
             moved[rows] = ball.select(rows).random_point(objective.select(rows).generators(step))
         objective.rivals = choice.next(step, delta, moved, evaluation, self.region, _between(habits.softness, progress))
-        objective.coarse = objective.coarse and step < habits.coarse_for * self.steps
+        objective.coarse = objective.coarse and step < _COARSE_FOR * self.steps
         objective.may_win = (self.radius <= self.region.eps)[:, 0]
-        move = Move.plain(moved, StepKind.NONE, stride[:, 0])
-        move.kind = torch.where(opening, StepKind.FRANK_WOLFE, StepKind.PROJECTED).masked_fill(blind, StepKind.NONE)[
-            :, 0
-        ]
-        return move
+        kind = torch.where(opening, StepKind.FRANK_WOLFE, StepKind.PROJECTED).masked_fill(blind, StepKind.NONE)
+        return replace(Move.plain(moved, StepKind.NONE, stride[:, 0]), kind=kind[:, 0])
 
-    def _resize(self, flipped: Tensor, progress: Tensor, opening: Tensor) -> None:
+    def _resize(self, flipped: Tensor, progress: Tensor, opening: Tensor, daring: Tensor) -> None:
         """Follow the decision boundary inwards: there the gradient says much, even on a robust model."""
         habits, eps = self.habits, self.region.eps
         self.has_flipped = self.has_flipped | flipped
-        widening = torch.where(self.has_flipped, habits.widen[1], habits.widen[0]) ** (0.12 + 0.88 * self.daring)
+        widening = torch.where(self.has_flipped, habits.widen[1], habits.widen[0]) ** (0.12 + 0.88 * daring)
         factor = widening.masked_fill(flipped, habits.narrow)
         widest = eps * (1 + (habits.widest - 1) * (1 - progress / habits.wide_for).clamp_min(0))
         self.radius = eps.where(opening, (self.radius * factor).clamp(eps, widest))
@@ -138,7 +136,6 @@ class Auto(BoundedMethod):
     def _vertex(self, delta: Tensor, opening: Tensor, progress: Tensor) -> Tensor:
         """The unit ball's oracle, asked about the averaged gradient of the values that can still move."""
         habits, norm, values = self.habits, self.settings.norm, delta.shape[1]
-        self.velocity = self.heading.addcmul(self.velocity, habits.momentum * self.memory * ~opening)
         before, self.signs = self.signs, self.velocity.sign()
         if norm == "linf":
             factor = (self.signs * before).mul_((habits.pace[1] - habits.pace[0]) / 2).add_(sum(habits.pace) / 2)

@@ -8,7 +8,8 @@ from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.objective import Evaluation
 from fwcore.attacks.penalty import CarliniWagnerL2, PenaltyMethod, cosine
 from fwcore.geometry.feasible_set import TINY, rescaled
-from fwcore.geometry.halfspace import shrink, sizes
+from fwcore.geometry.norms import shrink, sizes
+from fwcore.geometry.ranking import largest
 
 
 class CarliniWagnerLinf(PenaltyMethod):
@@ -97,7 +98,10 @@ class CarliniWagnerL0(CarliniWagnerL2):
         return Move.plain(moved, StepKind.PENALTY, torch.full_like(self.constant, self.RATE))
 
     def _survivors(self, rows: Tensor, changed: Tensor) -> Tensor:
-        in_use = self.fallback[rows] != 0
-        place = self.usefulness[rows].masked_fill(~in_use, torch.inf).argsort(1).argsort(1) - self.spared[rows, None]
-        frozen = (self.share[rows] * changed).floor().clamp_min(1)[:, None]
-        return (in_use & ((place < 0) | (place >= frozen))).to(self.free)
+        in_use, spared = self.fallback[rows] != 0, self.spared[rows, None]
+        end = spared + (self.share[rows] * changed).floor().clamp_min(1)[:, None]
+        count = min(int(end.max()), in_use.shape[1])
+        least_useful = largest((-self.usefulness[rows]).masked_fill_(~in_use, -torch.inf), count)
+        rank = torch.arange(count, device=rows.device)
+        kept = in_use.gather(1, least_useful) & ((rank < spared) | (rank >= end))
+        return in_use.scatter_(1, least_useful, kept).to(self.free)

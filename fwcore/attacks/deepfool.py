@@ -6,7 +6,7 @@ from torch import Tensor
 from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.minimum_norm import MinimumNormMethod
 from fwcore.attacks.objective import Evaluation
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 
 _OVERSHOOT = 0.005  # of the clean margin, for each step taken: a curved boundary is otherwise never quite reached
 _LATER_CANDIDATES = 2  # after one step the nearest rivals are also the likeliest

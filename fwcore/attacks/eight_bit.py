@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fwcore.attacks.result import AttackResult
 from fwcore.attacks.settings import MAX_EPS, Settings
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 from fwcore.geometry.rounding import round_within_budget
 from fwcore.models.classifier import Classifier, prepare
 

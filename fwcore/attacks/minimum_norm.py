@@ -8,7 +8,8 @@ from fwcore.attacks.method import Method, Move, StepKind
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.settings import Settings
 from fwcore.geometry import FEASIBLE_SETS
-from fwcore.geometry.halfspace import shortest_step, sizes
+from fwcore.geometry.halfspace import shortest_step
+from fwcore.geometry.norms import sizes
 from fwcore.per_image import dot
 
 _REACH = {"l1": 0.005, "l2": 0.03, "linf": 0.1}  # the longest first step, against the distance from black to white

@@ -10,7 +10,7 @@ from fwcore.attacks.minimum_norm import MinimumNormMethod
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.settings import Settings
 from fwcore.geometry.feasible_set import TINY, room_along
-from fwcore.geometry.halfspace import shrink, sizes
+from fwcore.geometry.norms import shrink, sizes
 from fwcore.per_image import dot
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.minimum_norm import MinimumNormMethod
 from fwcore.attacks.objective import Evaluation
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 
 TRIALS = 8  # forward passes at each step
 

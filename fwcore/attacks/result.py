@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fwcore.attacks.settings import Settings, check_choice
 from fwcore.attacks.trace import Trace
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 from fwcore.names import ALL_NORMS
 
 

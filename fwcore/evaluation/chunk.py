@@ -15,7 +15,7 @@ from fwcore.data.inputs import checked_classes
 from fwcore.evaluation.linear import worst_perturbation
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.geometry import FEASIBLE_SETS
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 from fwcore.stopwatch import Stopwatch
 
 EXACT = "exact"  # the method name of a linear model's true answer

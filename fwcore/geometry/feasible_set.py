@@ -1,7 +1,7 @@
 """What every feasible set offers. Vectors are flat: [images, values]."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -27,22 +27,6 @@ def unit_rows(vectors: Tensor) -> Tensor:
 def room_along(sign: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """How far each value may move from 0 in the direction of its `sign`, within the bounds."""
     return (upper * sign).clamp_min_(lower * sign)
-
-
-def best_few(
-    worth: Tensor, room: Tensor, suffice: Callable[[Tensor, Tensor], Tensor], guess: int
-) -> tuple[Tensor, ...]:
-    """The highest worths that have room, in order, with their rooms and places: as many as `suffice` asks for.
-
-    Sorting every value would be the cost, and a few usually do.
-    """
-    worth, size, count = worth * room.sign(), worth.shape[1], max(1, guess)
-    while True:
-        ranked, places = worth.topk(count := min(size, count))
-        rooms = room.gather(1, places)
-        if count == size or bool((suffice(ranked, rooms) | (ranked[:, -1:] == 0)).all()):
-            return ranked, rooms, places
-        count *= 4
 
 
 class FeasibleSet(PerImage, ABC):

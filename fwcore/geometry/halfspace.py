@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY, best_few, room_along
+from fwcore.geometry.feasible_set import TINY, room_along
+from fwcore.geometry.ranking import best_few
 from fwcore.per_image import dot
 
 
@@ -38,17 +39,3 @@ def _stretched(direction: Tensor, worth: Tensor, gain: Tensor, room: Tensor) -> 
         length = (length + missing / slope.clamp_min(TINY)).clamp_max(1e30)
         step = (length * direction).minimum(room)
     return step
-
-
-def shrink(values: Tensor, threshold: Tensor | float) -> Tensor:
-    """Pull each value towards 0 by `threshold`, and no further: the proximal step of the ℓ1 norm."""
-    return values.sign() * (values.abs() - threshold).clamp_min(0)
-
-
-def sizes(delta: Tensor, norm: str) -> Tensor:
-    """Each row's "l0", "l1", "l2" or "linf" norm."""
-    if norm == "l0":
-        return delta.sign().abs().sum(1)
-    if norm == "l2":
-        return dot(delta, delta).sqrt()
-    return delta.abs().sum(1) if norm == "l1" else delta.abs().amax(1)

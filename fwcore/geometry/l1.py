@@ -6,15 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fwcore.geometry.feasible_set import TINY, FeasibleSet, best_few, room_along
+from fwcore.geometry.feasible_set import TINY, FeasibleSet, room_along
+from fwcore.geometry.ranking import best_few, largest
 
 _BISECTIONS = 16
 
 
 def top_signs(gradient: Tensor, count: Tensor) -> Tensor:
     """The unit ball's oracle with each value capped at 1/count: the signs of the largest `count`, with norm 1."""
-    fewest, most = map(int, count.aminmax())
-    _, places = gradient.abs().topk(most, sorted=fewest < most)
+    most = int(count.max())
+    places = largest(gradient.abs(), most)
     signs = gradient.gather(1, places).sign_() * (torch.arange(most, device=count.device) < count)
     return torch.zeros_like(gradient).scatter_(1, places, signs / signs.abs().sum(1, keepdim=True).clamp_min(1))
 
@@ -27,7 +28,7 @@ class L1Set(FeasibleSet):
             gradient.abs(),
             self.room(gradient),
             lambda _, rooms: rooms.sum(1, keepdim=True) >= self.eps,
-            4 * math.ceil(self.eps.max()),
+            8 * math.ceil(self.eps.max()),
         )
         spent_before = torch.nn.functional.pad(rooms.cumsum(1)[:, :-1], (1, 0))
         amounts = (self.eps - spent_before).clamp_min(0).minimum(rooms)

@@ -12,7 +12,7 @@ from fwcore.attacks.method import StepKind
 from fwcore.attacks.trace import Trace
 from fwcore.evaluation.verdict import NO_LABEL, threat_model_of, verdict_of
 from fwcore.figures import attack_charts
-from fwcore.geometry.halfspace import sizes
+from fwcore.geometry.norms import sizes
 from fwcore.names import ALL_NORMS, LOSS_TITLES, METHODS, counted
 from fwcore.ui import shell
 from fwcore.ui.attack_controls import state

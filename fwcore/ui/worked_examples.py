@@ -7,7 +7,7 @@ import streamlit as st
 import torch
 
 from fwcore.evaluation.lessons import fgsm_example, pgd_example
-from fwcore.geometry.halfspace import shrink
+from fwcore.geometry.norms import shrink
 from fwcore.ui.url_state import UrlState, number
 
 _NUMBERS: dict[str, tuple[str, float, float, tuple[float, ...]]] = {
