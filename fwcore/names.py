@@ -20,6 +20,7 @@ class MethodInfo:
     summary: str
     options: tuple[str, ...]  # the settings that mean something to this method alone
     frank_wolfe: bool = False
+    keeps_atoms: bool = False
     minimises_norm: bool = False
     norms: tuple[str, ...] = tuple(NORMS)  # the first is the default
     steps: int = 20
@@ -53,6 +54,7 @@ METHODS = {
         "May also step away from an earlier choice that has turned out badly.",
         _FW,
         True,
+        keeps_atoms=True,
     ),
     "pfw": MethodInfo(
         "Pairwise Frank-Wolfe",
@@ -60,6 +62,7 @@ METHODS = {
         "Moves weight straight from the worst earlier choice to the best new one.",
         _FW,
         True,
+        keeps_atoms=True,
     ),
     "auto": MethodInfo(
         "Auto",

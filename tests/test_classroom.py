@@ -56,7 +56,7 @@ def test_only_its_owner_and_the_lecturer_may_cancel_a_sweep(monkeypatch):
     release = threading.Event()
 
     def visit(address, start=None):
-        monkeypatch.setattr(background, "_visitor", lambda: address)
+        monkeypatch.setattr(background, "_address", lambda: address)
         page = AppTest.from_function(sweep_page)
         page.session_state["start"], page.session_state["work"] = start, lambda job: release.wait(30)
         return page.run(timeout=30)

@@ -237,3 +237,13 @@ def test_the_commands(capsys, tmp_path):
         for text in ("FLAGGED  Gradients are zero?", "100.0% white-box", "smallest ℓ2", "mnist-logreg/bits:3")
     )
     assert main([*sweep, "mnist-logreg,mnist-logreg/bits:4"]) == 2
+
+
+def test_images_of_the_target_class_do_not_count_as_transferred(logreg, cnn, digits):
+    table = fwcore.transfer_matrix({"linear": logreg, "cnn": cnn}, *digits, eps=0, steps=1, target=1)
+    assert table.success_rate.tolist() == [0] * 4
+
+
+def test_the_studies_name_images_that_are_not_a_tensor(cnn, digits):
+    with pytest.raises(fwcore.FwcoreError, match="not ndarray"):
+        fwcore.diagnose(cnn, digits[0].numpy(), digits[1], eps=0.1)

@@ -4,7 +4,8 @@ import time
 import pytest
 
 from fwcore import FwcoreError
-from fwcore.ui.jobs import Line, Pool
+from fwcore.ui import live
+from fwcore.ui.jobs import Job, Line, Pool
 
 
 def until_stopped(job):
@@ -75,3 +76,17 @@ def test_live_jobs_go_first_in_order_of_arrival_and_know_their_place():
     gate.set()
     assert all(job.finished(within=15) for job in jobs)
     assert served == ["holder", "early", "late", "sweep"]
+
+
+def test_finished_jobs_are_forgotten_by_size_and_by_number(monkeypatch):
+    def kept(sizes):
+        jobs = {place: Job(Line(), False, None) for place in range(len(sizes))}
+        for job, megabytes in zip(jobs.values(), sizes, strict=True):
+            job.result_bytes = megabytes << 20
+            job.future.set_result(None)
+        monkeypatch.setattr(live, "_shared", jobs)
+        live._forget_oldest()
+        return list(jobs)
+
+    assert kept([200] * 5) == [3, 4]
+    assert kept([1] * 30) == list(range(6, 30))

@@ -46,7 +46,7 @@ def accuracy(name, limit=None):
 
 @pytest.mark.parametrize("name", PROMISED)
 def test_bundled_weights_carry_their_recipe_and_accuracy(name):
-    card = read_card(MODELS[name].bundled_weights)
+    card = read_card(MODELS[name].weight_file)
     assert card["recipe"] == asdict(MODELS[name].recipe)
     assert card["test_images"] == 10_000
     assert card["accuracy"] >= PROMISED[name]
@@ -165,6 +165,7 @@ def test_a_failed_download_names_the_file_and_folder_and_leaves_nothing(host, tm
     with pytest.raises(DownloadError) as failure:
         RemoteFile("sets/weights.pt", f"{host}/{path}", prefix).fetch()
     assert "weights.pt" in str(failure.value)
+    assert ("answered 404" in str(failure.value)) == (path == "missing")
     assert f"put it in {tmp_path / 'data/sets'}" in str(failure.value)
     assert not list((tmp_path / "data/sets").iterdir())
 

@@ -225,9 +225,10 @@ def test_an_image_folder_that_lacks_classes_is_matched_by_name(files, resnet):
     assert_is_the_data(ImageFolder("set"), resnet, any_order=True)
 
 
-def test_folders_that_cannot_be_all_the_classes_are_refused(files):
+@pytest.mark.parametrize("run", [fwcore.attack, fwcore.sweep])
+def test_folders_that_cannot_be_all_the_classes_are_refused(files, run):
     with pytest.raises(fwcore.FwcoreError, match="has 10 classes, but 8 are named"):
-        fwcore.sweep(Function(lambda flat: flat[:, :10]), "set", eps=1)
+        run(Function(lambda flat: flat[:, :10]), "set", eps=1)
 
 
 CAPPED = """
@@ -274,3 +275,8 @@ def test_with_500_mb_to_spare_bombs_are_refused_and_1_gb_of_images_stream(tmp_pa
     assert run.returncode == 0, run.stderr
     for line, message in zip(run.stderr.splitlines(), refusals.values(), strict=False):
         assert message in line
+
+
+def test_npz_labels_may_be_utf8_bytes(tmp_path):
+    np.savez(tmp_path / "set.npz", x=PIXELS[:2].numpy(), y=np.array(["été".encode(), b"hiver"]))
+    assert fwcore.load_dataset(tmp_path / "set.npz")[1].tolist() == [1, 0]

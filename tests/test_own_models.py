@@ -18,6 +18,7 @@ import fwcore
 from benchmarks import trades
 from fwcore.cli.main import main
 from fwcore.models.catalogue import MODELS, PHOTOS
+from fwcore.models.user_code import place_of
 from fwcore.models.zoos import timm_blueprint, torchvision_blueprint
 from fwcore.paths import ASSETS
 
@@ -167,6 +168,7 @@ class Payload:
         ("--model own_net.py --weights twins.pt", r"several sets of weights \(a, b\)"),
         ("--model own_net.py --weights wrapped.pt", "also holds normalize.mean"),
         ("--model detached.py --weights net.pt", "passes no gradient"),
+        ("--model reentrant.py --weights net.pt", "backward pass failed .*use_reentrant"),
         ("--model single.py --weights net.pt", "RuntimeError: .* at single.py:11"),
         ("--model own_net.py --std 0", "std above 0"),
         ("--model own_net.py --mean 123,116,103", "divide levels by 255"),
@@ -179,6 +181,7 @@ class Payload:
         ("--model torchvision:resnet17", "torchvision has no model"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 def test_a_bad_model_gets_one_line(state, flags, message, capsys):
     Path("broken.py").write_text("\n1 / 0")
     for name, content in {"empty": b"", "cut": Path("net.pt").read_bytes()[:9000], "page": b"<html>404"}.items():
@@ -187,6 +190,9 @@ def test_a_bad_model_gets_one_line(state, flags, message, capsys):
     odd["twins"] = {"a": state, "b": {key: -value for key, value in state.items()}}
     odd["wrapped"] = prefixed("model.", state) | {"normalize.mean": torch.ones(1)}
     Path("detached.py").write_text(SOURCE.replace("x.view", "x.detach().view"))
+    saving = "checkpoint(self.fc, x.view(x.size(0), -1), use_reentrant=True)"
+    reentrant = SOURCE.replace("self.fc(x.view(x.size(0), -1))", saving)
+    Path("reentrant.py").write_text(f"from torch.utils.checkpoint import checkpoint{reentrant}")
     Path("single.py").write_text(SOURCE.replace("x.size(0), -1", "1, 784"))
     for name, content in (odd | {"other": state | {"fc.weight": torch.zeros(3, 784)}}).items():
         torch.save(content, f"{name}.pt")
@@ -281,3 +287,35 @@ def test_a_timm_model_takes_fine_tuned_weights(tmp_path):
     model = fwcore.load_model("timm:test_resnet", weights=tmp_path / "pets.pt", classes=["cat", "dog", "fish"])
     image = fwcore.load_image(CAT, model)
     assert torch.allclose(model(image), tuned(model.normalise(image)))
+
+
+def test_a_zoo_models_new_class_names_are_counted(imagenet_data, capsys):
+    assert main(["attack", "--model", "timm:resnet18.a1_in1k", "--classes", "cat,dog", "--image", str(CAT)]) == 2
+    assert "has 1000 classes, but 2 are named" in capsys.readouterr().err
+
+
+def test_a_defended_model_or_an_ensemble_reads_pictures_as_its_member_does(cnn):
+    for wrapped in (fwcore.defend(cnn, "jpeg"), fwcore.Ensemble([cnn, cnn])):
+        assert torch.equal(fwcore.load_image(CAT, wrapped), fwcore.load_image(CAT, cnn))
+
+
+def test_a_network_that_flattens_with_view_trains_and_resumes_only_its_own_run(state, monkeypatch, capsys):
+    layers = "self.conv, self.fc = nn.Conv2d(1, 4, 3, 2, 1), nn.Linear(WIDTH, 10)"
+    source = SOURCE.replace("self.fc = nn.Linear(WIDTH, 10)", layers).replace("x.view", "self.conv(x).view")
+    Path("viewer.py").write_text(source)
+    other = fwcore.load_model("viewer.py").network.state_dict()
+    torch.save({key: -value for key, value in other.items()}, "other.pt")
+    command = "train --model viewer.py --data mnist --limit 200 --epochs 1 --method fgsm --eps 0.1 --out new"
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", lambda path, missing_ok=False: None)
+        assert main(command.split()) == 0
+    Path("new/viewer.py.safetensors").unlink()
+    assert main(f"{command} --weights other.pt".split()) == 2
+    assert "other settings, images or weights" in capsys.readouterr().err
+    assert main(command.split()) == 0
+
+
+def test_a_librarys_error_is_not_blamed_on_the_model():
+    with pytest.raises(KeyError) as failure:
+        pd.Series({"known": 1})["missing"]
+    assert place_of(failure.value.__cause__) is None  # raised in compiled code

@@ -85,3 +85,14 @@ def test_a_gallery_and_table_3_can_be_rebuilt(tmp_path, capsys):
     for row in recorded("table3")["rows"]:
         assert row["layers"] == row["paper_layers"]
         assert row["million_parameters"] == pytest.approx(row["paper_million_parameters"], rel=0.02)
+
+
+def test_table_3_can_be_cancelled_and_a_damaged_record_is_named(tmp_path):
+    def cancel(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        reproduce("table3", tmp_path, 20, on_progress=cancel)
+    (tmp_path / "record.json").write_text("[1")
+    with pytest.raises(fwcore.FwcoreError, match=r"record\.json is damaged"):
+        reproduce("table3", tmp_path, 20)

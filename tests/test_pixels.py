@@ -119,3 +119,12 @@ def test_the_slice_passes_through_the_original_and_the_adversarial_image(cnn, di
     plane = decision_slice(fwcore.prepare(cnn, digits[0]), result, lambda: None)
     middle = plane.predictions[plane.across.abs().argmin()]
     assert middle[plane.along.abs().argmin()] == 7 != middle[(plane.along - 1).abs().argmin()] == result.prediction
+
+
+def test_eps_is_in_the_unit_that_is_counted():
+    images = torch.zeros(1, 3, 4, 4)
+    model = binary(lambda x: x[:, ::16].sum(1) - 2.5)  # all three channels of one pixel
+    for unit, flips in (("pixel", True), ("value", False)):
+        options = {"eps": 1, "steps": 8, "unit": unit}
+        assert fwcore.attack(model, images, 0, method="pixels", **options).success.item() == flips
+        assert fwcore.sweep(model, images, 0, methods="pixels", **options).table().success_rate[0] == flips

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -132,6 +133,7 @@ def test_other_settings_are_refused_and_change_nothing(logreg, cnn, digits, tmp_
     rivals = [
         ("seed = 0, not 1", logreg, images, GRID | {"seed": 1}),
         ("eps = 6.0, not 7.0", logreg, images, GRID | {"eps": [2, 7]}),
+        ("precision = None, not float32", logreg, images, GRID | {"precision": "float32"}),
         ("other methods", logreg, images, GRID | {"methods": "fw"}),
         ("other weights", cnn, images, GRID),
         ("other logits", nn.Sequential(Function(lambda x: x / 2), logreg), images, GRID),
@@ -245,3 +247,14 @@ def test_a_models_name_stays_text(logreg, digits):
     assert exports["summary.csv"]().splitlines()[1].startswith(b"'=a_b")
     assert rb"=a\_b \$\textbackslash{}x\$ 5\% & FW (1)" in exports["table.tex"]()
     assert rb"=a_b $\x$ 5%" in exports["accuracy.svg"]()
+
+
+def test_every_latex_row_has_the_tables_columns(logreg, digits):
+    table = sweep_exports(fwcore.sweep(logreg, *digits, methods="cw", eps=[1, 2], steps=10))["table.tex"]().decode()
+    (row,) = (line for line in table.splitlines() if line.startswith("model"))
+    assert len(re.findall(r"(?<!\\)&", row)) == 3
+
+
+def test_a_numpy_target_is_stored(logreg, digits, tmp_path):
+    fwcore.sweep(logreg, *digits, eps=1, steps=1, target=digits[1].numpy()[0], out=tmp_path)
+    assert fwcore.load_sweep(tmp_path).manifest["plan"]["target"] == 7

@@ -227,3 +227,17 @@ def test_bfloat16_steers_as_well_and_judges_nothing(name, eps):
     assert coarse.accuracy <= exact.accuracy + 0.015
     assert torch.equal(coarse.prediction, model(coarse.adversarial).argmax(1))
     assert coarse.success[coarse.stop_reason == fwcore.StopReason.FLIPPED].all()
+
+
+@needs_bfloat16
+def test_a_result_says_what_steered_it(cnn, logreg, digits):
+    def stated(model, method, **options):
+        shared = {"norm": "l2", "eps": 1, "steps": 2, "device": "cpu", **options}
+        precision = fwcore.attack(model, *digits, method=method, **shared).settings.precision
+        assert (
+            f"steered in {precision}" in fwcore.sweep(model, *digits, methods=method, **shared).table().threat_model[0]
+        )
+        return precision
+
+    assert stated(cnn, "fw") == "bfloat16"
+    assert stated(cnn, "fw", precision="float32") == stated(cnn, "deepfool") == stated(logreg, "fw") == "float32"

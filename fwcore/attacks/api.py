@@ -13,8 +13,9 @@ from fwcore.attacks.result import AttackResult
 from fwcore.attacks.search import Search, images_in_flight, starts_from_clean_gradient
 from fwcore.attacks.settings import Settings
 from fwcore.attacks.trace import Recorder, Trace, atom_slots
-from fwcore.data.datasets import load_dataset
+from fwcore.data.datasets import open_dataset
 from fwcore.data.inputs import checked_classes, checked_images
+from fwcore.data.intake import Intake, intake_of
 from fwcore.data.sources import is_source
 from fwcore.devices import DeviceLike, describe_device
 from fwcore.errors import InputError
@@ -53,13 +54,16 @@ def attack(
     """
     watch = Stopwatch()
     settings = Settings.of(method=method, norm=norm, eps=eps, steps=steps, seed=seed, **options)
+    described = Intake()
     if is_source(images) and labels is None:
-        images, labels = load_dataset(images, model=model)
+        dataset = open_dataset(images, intake_of(model))
+        (images, labels), described = dataset.read(), dataset.intake
     images = checked_images(images).clone(memory_format=torch.contiguous_format)
     trace_length = settings.runs * (settings.steps + 1) if trace or on_step else 0
     if trace_length * (images.numel() + len(images) * atom_slots(settings)) > MAX_TRACE_VALUES:
         raise InputError("The trace would take over 2 GB; trace fewer images or fewer steps.")
     classifier = prepare(model, images, device)
+    described.check_class_count(classifier.classes)
     if labels is None:
         labels = classifier.judge(images.to(classifier.device)).argmax(1)
     labels = checked_classes("labels", labels, len(images), classifier.classes).to(images.device)
@@ -100,7 +104,9 @@ def attack(
         original=images,
         labels=labels,
         target=target,
-        settings=replace(settings, eot=settings.draws(True) if classifier.random else None),
+        settings=replace(
+            settings.as_run(objective.may_be_coarse), eot=settings.draws(True) if classifier.random else None
+        ),
         device=describe_device(classifier.device),
         seconds=watch.seconds(),
         defences=classifier.defences,

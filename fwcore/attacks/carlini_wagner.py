@@ -56,7 +56,6 @@ class CarliniWagnerL0(CarliniWagnerL2):
     Each set gets its own search over c, which rises until the image flips or the set is given up.
     """
 
-    MAY_START_COARSE = False  # any flip along the way may be the sparsest
     PATIENCE = 6
     OPENING = 0.25  # of the budget, with every value free
     RATE = 0.15

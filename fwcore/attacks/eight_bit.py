@@ -36,13 +36,13 @@ def round_to_8bit(model: nn.Module | Classifier, result: AttackResult) -> EightB
         original = result.original[rows]
         pixels = rounded(original, original.lerp(result.adversarial[rows], stretch), settings).to(original.device)
         prediction = classifier.judge((pixels / 255).to(classifier.device)).argmax(1).to(original.device)
-        met = prediction != result.labels[rows] if result.target is None else prediction == result.target[rows]
+        met = result.is_met(prediction, rows)
         return EightBit(pixels, prediction, result.success[rows] & met, original.new_full(met.shape, stretch))
 
     best = saved(slice(None), 1.0)
     for stretch in _STRETCHES if settings.minimises_norm else ():
         lost = result.success & ~best.success
-        if settings.eps is not None:
+        if settings.eps is not None and settings.norm != "l0":
             lost &= sizes(stretch * result.delta.flatten(1), settings.norm) <= settings.eps
         if len(rows := lost.nonzero()[:, 0]):
             longer = saved(rows, stretch)

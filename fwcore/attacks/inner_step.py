@@ -24,10 +24,10 @@ def inner_step(
     classifier = Classifier(model, sample, sample.device, tune=False)
     classifier.batch_size = max(classifier.batch_size, 256)
 
-    def perturb(images: Tensor, labels: Tensor, seed: int, coarse: bool) -> Tensor:
-        seeded = replace(settings, seed=seed)
+    def perturb(images: Tensor, labels: Tensor, epoch: int, coarse: bool) -> Tensor:
+        seeded = replace(settings, seed=(settings.seed * 10_000 + epoch) % 2**63)
         objective = Objective(classifier, images, labels, seeded)
-        objective.coarse = coarse and not seeded.minimises_norm
+        objective.coarse = seeded.allows_bfloat16(coarse) and not seeded.minimises_norm
         unused = seeded.random_start and seeded.keep == "last"
         clean = objective.blank() if unused else objective.clean(starts_from_clean_gradient(seeded))
         search = Search(objective, clean, torch.ones_like(clean.met) if seeded.keep == "last" else ~clean.met)

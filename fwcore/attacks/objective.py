@@ -11,7 +11,8 @@ from torch import Tensor
 
 from fwcore.attacks.losses import LOSSES, Rivals
 from fwcore.attacks.settings import Settings
-from fwcore.models.classifier import VERDICT_DRAWS, Classifier
+from fwcore.geometry.norms import sizes
+from fwcore.models.classifier import VERDICT_DRAWS, Classifier, input_gradient
 from fwcore.models.outputs import spread
 from fwcore.models.passes import Pass
 from fwcore.models.tuning.replay import COARSE_ERROR
@@ -56,6 +57,7 @@ class Objective(PerImage):
 
     @property
     def may_be_coarse(self) -> bool:
+        """Its speed and strength are measured on CPUs alone, so a GPU uses bfloat16 only when asked."""
         return self.settings.allows_bfloat16(self.originals.is_cpu) and self.classifier.has_coarse_path
 
     def __len__(self) -> int:
@@ -67,6 +69,12 @@ class Objective(PerImage):
 
     def is_met(self, logits: Tensor) -> Tensor:
         return (logits.argmax(1) == self.classes) == self.targeted
+
+    def sizes(self, delta: Tensor) -> Tensor:
+        """In the norm, and the unit, that ε is in."""
+        if self.settings.unit == "pixel":
+            delta = delta.abs().unflatten(1, (self.classifier.shape[0], -1)).sum(1)
+        return sizes(delta, self.settings.norm)
 
     def generators(self, restart: int) -> list[np.random.Generator]:
         """One for each image, seeded by its content, so that its place in a batch changes nothing."""
@@ -114,7 +122,7 @@ class Objective(PerImage):
                 )
                 if outputs is None:
                     return logits, delta[rows, :0, None]
-                gradients = [_input_gradient(total, batch) for total in outputs(logits, rows).sum(0)]
+                gradients = [_finite_gradient(total, batch) for total in outputs(logits, rows).sum(0)]
             return logits.detach(), torch.stack(gradients, 1)
 
         def all_draws(rows: slice) -> tuple[Tensor, ...]:
@@ -148,9 +156,7 @@ class Objective(PerImage):
         return Evaluation(logits, score, self.loss.log_slope(score, self.targeted), self.is_met(logits), gradient)
 
 
-def _input_gradient(total: Tensor, images: Tensor) -> Tensor:
+def _finite_gradient(total: Tensor, images: Tensor) -> Tensor:
     """Flat and finite; zero where the model passes no gradient at all."""
-    if not total.requires_grad:
-        return torch.zeros_like(images).flatten(1)
-    (gradient,) = torch.autograd.grad(total, images, retain_graph=True, allow_unused=True, materialize_grads=True)
-    return gradient.flatten(1).nan_to_num(0.0, 1e18, -1e18)
+    gradient = input_gradient(total, images)
+    return (torch.zeros_like(images) if gradient is None else gradient).flatten(1).nan_to_num(0.0, 1e18, -1e18)

@@ -21,8 +21,6 @@ class PenaltyMethod(MinimumNormMethod):
     for and gives c its scale, so the search needs no hand-set range.
     """
 
-    MAY_START_COARSE = True
-
     constant: Tensor
     low: Tensor
     high: Tensor
@@ -34,9 +32,8 @@ class PenaltyMethod(MinimumNormMethod):
         self.steps = settings.steps - self.candidates + 1
         self.round_length = max(1, math.ceil((self.steps - 1) / (settings.searches or 1)))
         # bfloat16 may steer the early steps. It blurs the boundary, so only later iterates can be the result.
-        coarse = self.MAY_START_COARSE and not settings.early_stop and objective.may_be_coarse
+        self.last_coarse_step = self.steps - max(12, self.steps // 6) if objective.may_be_coarse else 0
         objective.may_win = torch.zeros_like(objective.may_win)
-        self.last_coarse_step = self.steps - max(12, self.steps // 6) if coarse else 0
 
     def rank(self, delta: Tensor, evaluation: Evaluation) -> tuple[Tensor, Tensor]:
         flips, merit = super().rank(delta, evaluation)

@@ -62,6 +62,10 @@ class AttackResult:
     def changed_pixels(self) -> Tensor:
         return (self.delta != 0).any(1).flatten(1).sum(1)
 
+    def is_met(self, prediction: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Whether other answers for these images, such as another model's, are what the attacker wants."""
+        return prediction != self.labels[rows] if self.target is None else prediction == self.target[rows]
+
     def norm(self, name: str) -> Tensor:
         """The size of each perturbation in "l0", "l1", "l2" or "linf"."""
         check_choice("norm", name, ALL_NORMS)

@@ -83,7 +83,7 @@ class Iterate(PerImage):
 
 def images_in_flight(settings: Settings, values: int) -> int:
     """How many images one search may hold. The model sees them in batches, which stay full as images finish."""
-    vectors = 32 + (2 * settings.steps if settings.method in ("afw", "pfw") else 2 * (settings.candidates or 0))
+    vectors = 32 + (2 * settings.steps if METHODS[settings.method].keeps_atoms else 2 * (settings.candidates or 0))
     return max(1, min(2000, _VALUES_IN_FLIGHT // (vectors * values)))
 
 

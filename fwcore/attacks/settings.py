@@ -157,9 +157,14 @@ class Settings:
     def runs(self) -> int:
         return self.restarts or 1
 
-    def allows_bfloat16(self, on_cpu: bool) -> bool:
-        """Its speed and strength are measured on CPUs alone, so a GPU uses it only when asked."""
-        return self.precision == "bfloat16" or (self.precision is None and on_cpu)
+    def allows_bfloat16(self, by_default: bool) -> bool:
+        # It blurs the boundary, which rules it out where any iterate beside the boundary may be the result.
+        blurred = self.method == "deepfool" or (self.method in ("cw", "ead") and (self.early_stop or self.norm == "l0"))
+        return not blurred and (self.precision == "bfloat16" or (self.precision is None and by_default))
+
+    def as_run(self, bfloat16_at_hand: bool) -> Self:
+        """With the precision that steered it."""
+        return replace(self, precision="bfloat16" if bfloat16_at_hand and self.allows_bfloat16(True) else "float32")
 
     def draws(self, random_model: bool) -> int:
         """Forward passes behind each gradient: EOT averages several, where the model is random."""

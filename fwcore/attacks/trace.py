@@ -10,6 +10,7 @@ from fwcore.attacks.method import StepKind
 from fwcore.attacks.objective import Evaluation, Objective
 from fwcore.attacks.search import Iterate
 from fwcore.attacks.settings import Settings
+from fwcore.names import METHODS
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Trace:
 
 
 def atom_slots(settings: Settings) -> int:
-    return settings.steps + 1 if settings.method in ("afw", "pfw") else 0
+    return settings.steps + 1 if METHODS[settings.method].keeps_atoms else 0
 
 
 class Recorder:

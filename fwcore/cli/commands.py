@@ -26,8 +26,7 @@ from fwcore.evaluation.budgets import default_eps
 from fwcore.evaluation.paper.gallery import GALLERIES
 from fwcore.evaluation.paper.reproduce import NAMES, reproduce
 from fwcore.evaluation.plan import Plan, Subject
-from fwcore.evaluation.sweep import Progress
-from fwcore.evaluation.sweep import run_sweep as sweep_subjects
+from fwcore.evaluation.sweep import Progress, sweep_subjects
 from fwcore.evaluation.team import Team, torchrun_team
 from fwcore.evaluation.verdict import NO_LABEL, threat_model_of, verdict_of
 from fwcore.figures.attack_files import check_attack_folder, write_attack
@@ -109,7 +108,7 @@ def run_sweep(arguments: Namespace) -> None:
     with torchrun_team() as team:
         subjects = [Subject.of(pipeline, arguments.limit, team.device(arguments.device)) for pipeline in pipelines]
         for subject in subjects if arguments.check_accuracy else ():
-            subject.check_accuracy()
+            subject.check()
         with _progress_bar(team) as show:
             result = sweep_subjects(subjects, plan, arguments.out, show, team)
     if not team.leads:

@@ -18,12 +18,21 @@ from fwcore.names import (
     PRECISIONS,
     STEP_RULE_TITLES,
     UNITS,
+    MethodInfo,
     parse_eps,
 )
 
+
+def _defaults(of: Callable[[MethodInfo], object]) -> str:
+    """Such as "default: 20; 50 for auto, deepfool"."""
+    usual, *others = dict.fromkeys(map(of, METHODS.values()))
+    exceptions = (f"{value} for {', '.join(n for n, info in METHODS.items() if of(info) == value)}" for value in others)
+    return "; ".join((f"default: {usual}", *exceptions))
+
+
 # Flags that go to Settings under the same name.
 OPTIONS: dict[str, dict[str, Any]] = {
-    "norm": {"choices": ALL_NORMS, "help": "default: l1; l2 for cw and deepfool; l0 for pixels"},
+    "norm": {"choices": ALL_NORMS, "help": _defaults(lambda info: info.norms[0])},
     "loss": {"choices": LOSS_TITLES},
     "seed": {"type": int},
     "restarts": {"type": int, "help": "runs for each image; all but the first start at random"},
@@ -115,9 +124,7 @@ def build_parser() -> argparse.ArgumentParser:
     attack.add_argument("--label", help="the true class (default: the data set's, or the model's own answer)")
     attack.add_argument("--method", choices=METHODS, default="fw")
     attack.add_argument("--eps", type=parse_eps, help="in pixel units, such as 2 or 8/255 (default: suits the model)")
-    attack.add_argument(
-        "--steps", type=int, help="default: 20; 50 for auto and deepfool; 80 for pixels; 200 for cw and ead"
-    )
+    attack.add_argument("--steps", type=int, help=_defaults(lambda info: info.steps))
     attack.add_argument("--out", type=Path, help="folder for the images, arrays and trace")
 
     sweep = command("sweep", "measure accuracy against ε over a test set")
@@ -126,13 +133,6 @@ def build_parser() -> argparse.ArgumentParser:
     sweep.add_argument("--eps", type=_list_of(parse_eps), required=True, help="such as 1,2,4 or 2/255,8/255")
     sweep.add_argument("--steps", type=_list_of(int), help="one or more (default: each method's own)")
     sweep.add_argument("--out", type=Path, help="folder for the results; the same command resumes there")
-
-    sweep.add_argument(
-        "--no-check-accuracy",
-        dest="check_accuracy",
-        action="store_false",
-        help="go on with a model that is near chance",
-    )
 
     diagnose = command("diagnose", "attack a defence naively and adaptively, and check for masked gradients")
     diagnose.add_argument("--model", required=True, help=_MODEL_HELP)
@@ -167,6 +167,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     for each in (app, attack, sweep, diagnose, transfer, train):
         _add_own_model(each)
+    for each in (app, sweep):
+        about = "go on with a model that is near chance, or passes no gradient"
+        each.add_argument("--no-check-accuracy", dest="check_accuracy", action="store_false", help=about)
     for each in (attack, sweep):
         each.add_argument("--target", help="the class to reach, by name or number")
     for each in (attack, sweep, train):

@@ -22,7 +22,8 @@ def pipelines_from(arguments: Namespace, names: Sequence[str], limit: int | None
                 f"Say what {pipeline.name} reads, with --data or with --input-size such as 224 or 1x28x28."
             )
         for spec in pipeline.specs:
-            if spec.complete and not (spec.download and spec.dataset.classes):
+            has_own_names = spec.download and spec.dataset.classes and "classes" not in spec.arguments
+            if spec.complete and not has_own_names:
                 _match_classes(spec)
     return pipelines
 

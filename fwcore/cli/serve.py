@@ -52,7 +52,7 @@ def _offer_own_model(arguments: Namespace) -> None:
     (pipeline,) = pipelines_from(arguments, [arguments.model] if arguments.model else [], MOST_IMAGES)
     if len(pipeline.specs) > 1 or pipeline.defences:
         raise InputError("Name one model; ensembles and defences are chosen on the page.")
-    offer(pipeline.specs[0], arguments.data)
+    offer(pipeline.specs[0], arguments.data, arguments.check_accuracy)
 
 
 def _open_the_room(host: str, port: int) -> None:

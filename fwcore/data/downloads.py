@@ -60,7 +60,9 @@ class RemoteFile:
         except DownloadError:
             raise
         except OSError as error:
-            raise self._failure(error.strerror or "the connection failed") from error
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"the server answered {status}" if status else error.strerror or "the connection failed"
+            raise self._failure(cause) from error
         return path
 
     @contextmanager

@@ -10,11 +10,15 @@ from fwcore.errors import InputError
 _ROUNDING_NOISE = 1e-4
 
 
-def checked_images(images: Any) -> Tensor:
-    """Float32 NCHW in [0, 1]. Callers must not write to it: it may share the caller's memory."""
+def check_batch(images: Any) -> None:
     if not isinstance(images, Tensor) or images.ndim != 4 or not images.numel():
         found = f"shape {tuple(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
         raise InputError(f"Images must be a non-empty tensor shaped [images, channels, height, width], not {found}.")
+
+
+def checked_images(images: Any) -> Tensor:
+    """Float32 NCHW in [0, 1]. Callers must not write to it: it may share the caller's memory."""
+    check_batch(images)
     lowest, highest = (float(bound) for bound in images.detach().float().aminmax())
     if lowest != lowest:
         raise InputError("The images contain NaN; pixels must lie in [0, 1].")
@@ -25,7 +29,7 @@ def checked_images(images: Any) -> Tensor:
     return pixels.clamp(0, 1) if lowest < 0 or highest > 1 else pixels
 
 
-def checked_classes(what: str, values: Any, count: int, classes: int) -> Tensor:
+def checked_classes(what: str, values: Any, count: int, classes: int | None = None) -> Tensor:
     """One class index for each image; a single number stands for all."""
     try:
         indices = torch.as_tensor(values).detach()
@@ -34,7 +38,7 @@ def checked_classes(what: str, values: Any, count: int, classes: int) -> Tensor:
     indices = indices.expand(count) if indices.ndim == 0 else indices
     if indices.shape != (count,) or (indices != indices.long()).any():
         raise InputError(f"Expected {count} whole-number {what}, one for each image; got shape {tuple(indices.shape)}.")
-    if len(outside := indices[(indices < 0) | (indices >= classes)]):
+    if classes is not None and len(outside := indices[(indices < 0) | (indices >= classes)]):
         raise InputError(
             f"The model has classes 0 to {classes - 1}, but the {what} include {int(outside[0])}; count from 0."
         )

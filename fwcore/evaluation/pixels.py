@@ -32,6 +32,7 @@ def fewest_pixels(
     steps: int = 100,
     unit: str = "value",
     target: Any = None,
+    precision: str | None = None,
     device: DeviceLike = None,
     trace: bool = False,
     heartbeat: Callable[[], None] = lambda: None,
@@ -43,7 +44,7 @@ def fewest_pixels(
     radius_steps = int(RADIUS_SHARE * Settings.of("pixels", steps=steps).steps)
     images = (checked_images(images) * 255).round() / 255
     classifier = prepare(model, images, device)
-    shared: dict[str, Any] = {"target": target, "heartbeat": heartbeat}
+    shared: dict[str, Any] = {"target": target, "precision": precision, "heartbeat": heartbeat}
     sparse = attack(
         classifier, images, labels, method="pixels", steps=steps - radius_steps, unit=unit, trace=trace, **shared
     )

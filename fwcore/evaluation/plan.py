@@ -1,22 +1,22 @@
 """What a sweep is to do: which models and images, and which grid of attacks."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from fwcore.attacks.settings import METHOD_OPTIONS, Settings, check_choice
 from fwcore.data.image_set import ImageSet
 from fwcore.data.inputs import checked_classes
+from fwcore.data.intake import Intake
 from fwcore.devices import DeviceLike
 from fwcore.errors import InputError
 from fwcore.evaluation.linear import jacobian_if_linear
-from fwcore.evaluation.sanity import check_clean_accuracy
+from fwcore.evaluation.sanity import check_worth_attacking
+from fwcore.fingerprint import sha256_of
 from fwcore.models.classifier import Classifier, prepare
 from fwcore.models.defences import Defence, Ensemble
 from fwcore.models.pipelines import Pipeline
@@ -89,6 +89,8 @@ class Plan:
             draft = Series(method, (), own)
             cells = [draft.settings(value, count) for value in eps for count in own_counts]
             series.append(replace(draft, steps=tuple(sorted({cell.steps for cell in cells}))))
+        if target is not None:
+            target = int(checked_classes("targets", target, 1))
         return cls(tuple(series), tuple(sorted({float(value) for value in eps})), target)
 
     @property
@@ -126,6 +128,7 @@ class Subject:
 
     def __post_init__(self) -> None:
         self.labels = checked_classes("labels", self.labels, len(self.images), self.classifier.classes).cpu()
+        Intake(names=self.class_names).check_class_count(self.classifier.classes)
 
     @classmethod
     def of(cls, pipeline: Pipeline, limit: int | None = None, device: DeviceLike = None) -> "Subject":
@@ -133,8 +136,8 @@ class Subject:
         classifier = prepare(pipeline.load(), images[:1], device)
         return cls(pipeline.name, classifier, images, labels, pipeline.dataset.classes)
 
-    def check_accuracy(self) -> None:
-        check_clean_accuracy(self.name, self.classifier, self.images, self.labels, self.class_names)
+    def check(self) -> None:
+        check_worth_attacking(self.name, self.classifier, self.images, self.labels, self.class_names)
 
     def inputs(self, start: int, stop: int) -> Tensor:
         return self.transform(self.images[start:stop]).to(self.classifier.device).contiguous()
@@ -152,15 +155,8 @@ class Subject:
             "class_names": list(self.class_names),
             "defences": list(self.classifier.defences),
             "wrappers": [f"{type(module).__name__}({module.extra_repr()})" for module in wrappers],
-            "weights_sha256": _sha256((*model.parameters(), *model.buffers())),
-            "data_sha256": _sha256(
+            "weights_sha256": sha256_of((*model.parameters(), *model.buffers())),
+            "data_sha256": sha256_of(
                 chain((self.images[i : i + step] for i in range(0, len(self.images), step)), [self.labels])
             ),
         }
-
-
-def _sha256(tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()

@@ -39,8 +39,11 @@ class SweepResult:
         table, plan = self._summed(_attacks, CELL), self.manifest["plan"]
         cells = {(cell["method"], cell["steps"], cell["eps"]): Settings(**cell) for cell in plan["cells"]}
         defences = {model["name"]: model["defences"] for model in self.manifest["models"]}
+        coarse = {model["name"]: bool(model.get("bfloat16")) for model in self.manifest["models"]}
         table["threat_model"] = [
-            threat_model(cells[method, steps, eps], calls, defences[model], plan["target"] is not None)
+            threat_model(
+                cells[method, steps, eps].as_run(coarse[model]), calls, defences[model], plan["target"] is not None
+            )
             for model, method, steps, eps, calls in table[[*CELL, "gradient_calls"]].to_numpy()
         ]
         return table

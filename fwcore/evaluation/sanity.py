@@ -1,4 +1,4 @@
-"""A model that guesses has no robustness to measure, and the cause is nearly always in how it was loaded."""
+"""A model that guesses, or passes no gradient, has no robustness to measure. The cause is usually how it was loaded."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _USUAL = (
 )
 
 
-def check_clean_accuracy(
+def check_worth_attacking(
     name: str, classifier: Classifier, images: Tensor | ImageSet, labels: Tensor, classes: Sequence[str]
 ) -> None:
     if not (classifier.defences or classifier.passes_gradients(images[:1])):

@@ -18,6 +18,7 @@ from fwcore.paths import written_whole
 
 FORMAT_VERSION = 1
 Manifest = dict[str, Any]
+_UNSAID = {"precision": "float32"}  # what a stored cell without the setting had
 
 
 @contextmanager
@@ -103,7 +104,7 @@ def read_part(path: Path | pa.Buffer) -> pd.DataFrame:
 
 
 def first_difference(stored: Manifest, wanted: Manifest) -> str | None:
-    """What makes two manifests different sweeps, in words. Device, precision and versions do not."""
+    """What makes two manifests different sweeps, in words. The device and versions do not."""
     if [model["name"] for model in stored["models"]] != [model["name"] for model in wanted["models"]]:
         return "other models"
     for old, new in zip(stored["models"], wanted["models"], strict=True):
@@ -121,10 +122,10 @@ def first_difference(stored: Manifest, wanted: Manifest) -> str | None:
     if len(old_plan["cells"]) != len(new_plan["cells"]):
         return "other methods, steps or eps"
     for old, new in (*zip(old_plan["cells"], new_plan["cells"], strict=True), (old_plan, new_plan)):
-        for name in old.keys() - {"cells", "precision"}:
+        for name in old.keys() - {"cells"}:
             if old[name] != new.get(name):
                 return f"{name} = {old[name]}, not {new.get(name)}"
-        for name in new.keys() - old.keys() - {"precision"}:
-            if new[name] is not None:
+        for name in new.keys() - old.keys():
+            if new[name] not in (None, _UNSAID.get(name)):
                 return f"no {name}"
     return None

@@ -69,10 +69,9 @@ def sweep(
     images, labels, classes = _data(images, labels, intake_of(model), limit)
     with torchrun_team(distributed) as team:
         subject = Subject(name, prepare(model, images[:1], team.device(device)), images, labels, classes)
-        Intake(names=classes).check_class_count(subject.classifier.classes)
         if check_accuracy:
-            subject.check_accuracy()
-        return run_sweep([subject], plan, None if out is None else Path(out), on_progress, team)
+            subject.check()
+        return sweep_subjects([subject], plan, None if out is None else Path(out), on_progress, team)
 
 
 def _data(
@@ -84,11 +83,11 @@ def _data(
         dataset = open_dataset(images, intake, limit)
         return *dataset.test_set(limit), dataset.classes
     images = checked_images(images)
-    labels = checked_classes("labels", labels, len(images), 1 << 31)
+    labels = checked_classes("labels", labels, len(images))
     return images[: checked_limit(limit)], labels[:limit], ()
 
 
-def run_sweep(
+def sweep_subjects(
     subjects: Sequence[Subject],
     plan: Plan,
     out: Path | None = None,
@@ -135,7 +134,8 @@ def _manifest(subjects: Sequence[Subject], plan: Plan) -> Manifest:
         fits = min(images_in_flight(cell, sample.numel()) for cell in plan.cells())
         first_logits = [] if classifier.random else classifier.judge(sample)[0, :10].tolist()
         chunk = min(fits, _BATCHES_IN_CHUNK * classifier.batch_size)
-        models.append(subject.described() | {"first_logits": first_logits, "chunk": chunk})
+        coarse = any(cell.allows_bfloat16(sample.is_cpu) for cell in plan.cells()) and classifier.has_coarse_path
+        models.append(subject.described() | {"first_logits": first_logits, "chunk": chunk, "bfloat16": coarse})
     run = {
         "fwcore": fwcore.__version__,
         "torch": str(torch.__version__),

@@ -27,28 +27,30 @@ def transfer_matrix(
 ) -> pd.DataFrame:
     """One row for each source and target. `options` go to `attack`; the targets default to the sources.
 
-    The success rate is over the images that both classify correctly. `white_box` marks a target whose
-    gradients the attack used: the source itself, or a member of an ensemble.
+    The success rate is over the images that both classify correctly, less those of a target class.
+    `white_box` marks a target whose gradients the attack used: the source itself, or a member of an ensemble.
     """
     if not sources:
         raise InputError("A transfer matrix needs at least one model.")
     crafters = {name: prepare(model, images, device) for name, model in sources.items()}
     victims = crafters if targets is None else {name: prepare(model, images, device) for name, model in targets.items()}
-    clean = {name: victim.judge(images.to(victim.device).float()).argmax(1).cpu() for name, victim in victims.items()}
+    clean = {
+        name: victim.judge(images.to(victim.device).float()).argmax(1).to(images.device)
+        for name, victim in victims.items()
+    }
     rows = []
     for source, crafter in crafters.items():
         result = attack(crafter, images, labels, method=method, norm=norm, **options)
-        truth, seen = result.labels.cpu(), _seen_by(crafter.original)
+        seen = _seen_by(crafter.original)
         for target, victim in victims.items():
-            after = victim.judge(result.adversarial.to(victim.device)).argmax(1).cpu()
-            at_risk = (clean[target] == truth) & ~result.clean_error.cpu()
-            fooled = after != truth if result.target is None else after == result.target.cpu()
+            after = victim.judge(result.adversarial.to(victim.device)).argmax(1).to(images.device)
+            at_risk = (clean[target] == result.labels) & ~result.clean_error & ~result.is_met(result.labels)
             rows.append(
                 {
                     "source": source,
                     "target": target,
                     "white_box": any(_same(victim.original, model) for model in seen),
-                    "success_rate": float(fooled[at_risk].float().mean()),
+                    "success_rate": float(result.is_met(after)[at_risk].float().mean()),
                     "images": int(at_risk.sum()),
                     "threat_model": threat_model_of(result),
                 }

@@ -1,14 +1,12 @@
-"""Several attacks on one image, and many images' fewest pixels."""
+"""Several attacks on one image."""
 
 from collections.abc import Mapping
 
 import plotly.graph_objects as go
-import torch
-from torch import Tensor
 
 from fwcore.attacks.method import StepKind
 from fwcore.attacks.trace import Trace
-from fwcore.figures.attack_charts import STEP_KINDS, pixel_heatmap
+from fwcore.figures.attack_charts import STEP_KINDS
 from fwcore.figures.style import ACCENT, FLIP, MUTED, PALETTE, screen_figure
 
 _DASHES = ("solid", "dot", "dash", "dashdot")  # FW and AFW often lie on top of each other
@@ -56,13 +54,3 @@ def atoms_chart(trace: Trace) -> go.Figure:
     ]
     yaxis = {"range": [0, 1.12], "title": {"text": "weight"}}
     return screen_figure([*bands, *marks], 320, xaxis={"title": {"text": "step"}}, yaxis=yaxis, showlegend=True)
-
-
-def count_histogram(counts: Tensor, unit: str) -> go.Figure:
-    bars = {"type": "bar", "y": counts.bincount()[1:].numpy(), "x0": 1, "marker": {"color": ACCENT}}
-    return screen_figure([bars], xaxis={"title": {"text": f"{unit}s needed"}}, yaxis={"title": {"text": "images"}})
-
-
-def landing_heatmap(delta: Tensor) -> go.Figure:
-    """How many of the images' flips change each pixel."""
-    return pixel_heatmap((delta != 0).any(1).sum(0).to(torch.float32), "flips")

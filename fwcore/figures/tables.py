@@ -26,7 +26,7 @@ def csv(table: pd.DataFrame) -> bytes:
 
 def latex(table: pd.DataFrame) -> bytes:
     """Accuracy in %, a column for each ε. Needs booktabs. Comments give the threat models at the largest ε."""
-    eps = sorted(set(table.eps))
+    eps, escapes = sorted(set(table.eps)), str.maketrans(_LATEX)
     last = table[table.eps == eps[-1]]
     lines = [
         *(f"% {threat}" for threat in last.get("threat_model", pd.Series()).dropna()),
@@ -38,9 +38,9 @@ def latex(table: pd.DataFrame) -> bytes:
     ]
     for model, rows in table.groupby("model", sort=False):
         lines.append(r"\midrule")
-        name = str(model).translate(str.maketrans(_LATEX))
+        name = str(model).translate(escapes)
         for _, cells in rows.groupby(["method", "steps"], sort=False):
-            title = row_title(cells.method.iloc[0], cells.steps.iloc[0])
+            title = row_title(cells.method.iloc[0], cells.steps.iloc[0]).translate(escapes)
             lines.append(" & ".join([name, title, *(f"{100 * value:.2f}" for value in cells.accuracy)]) + r" \\")
             name = ""
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]).encode()

@@ -41,12 +41,13 @@ class ModelSpec:
     arguments: dict[str, Any] = field(default_factory=dict)  # what else `load_model` needs to make it again
 
     @property
-    def bundled_weights(self) -> Path:
-        return ASSETS / "weights" / f"{self.name}.safetensors"
+    def weight_file(self) -> Path | None:
+        """In our own format, if it has one."""
+        return self.weights or (ASSETS / "weights" / f"{self.name}.safetensors" if self.recipe else None)
 
     @property
     def accuracy(self) -> float | None:
-        return float(read_card(self.bundled_weights)["accuracy"]) if self.recipe else self.published_accuracy
+        return float(read_card(self.weight_file)["accuracy"]) if self.weight_file else self.published_accuracy
 
     @property
     def needs_download(self) -> bool:
@@ -197,8 +198,7 @@ def trained_part(model: networks.Preprocessed) -> torch.nn.Module:
 
 def load_network(spec: ModelSpec) -> networks.Preprocessed:
     model = build_model(spec)
-    if spec.recipe or spec.weights:
-        path = spec.weights or spec.bundled_weights
+    if path := spec.weight_file:
         state = read_weights(path)
         try:
             trained_part(model).load_state_dict(state)

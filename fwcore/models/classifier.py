@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fwcore.data.inputs import check_batch
 from fwcore.data.intake import intake_of
 from fwcore.devices import DeviceLike, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
@@ -46,6 +47,20 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "can't allocate memory")
     )
+
+
+def input_gradient(total: Tensor, images: Tensor) -> Tensor | None:
+    """None where the model passes no gradient at all."""
+    if not total.requires_grad:
+        return None
+    try:
+        return torch.autograd.grad(total, images, retain_graph=True, allow_unused=True)[0]
+    except RuntimeError as error:
+        if _is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"The model's backward pass failed ({described(error)}); it must work with torch.autograd.grad."
+        ) from error
 
 
 class Classifier:
@@ -142,8 +157,7 @@ class Classifier:
     def passes_gradients(self, image: Tensor) -> bool:
         with torch.enable_grad():
             image = image.detach().to(self.device).requires_grad_()
-            total = self.logits(image)[:, 0].sum()
-            return total.requires_grad and torch.autograd.grad(total, image, allow_unused=True)[0] is not None
+            return input_gradient(self.logits(image)[:, 0].sum(), image) is not None
 
     @cached_property
     def has_coarse_path(self) -> bool:
@@ -194,6 +208,7 @@ class Classifier:
 
 def prepare(model: nn.Module | Classifier, images: Tensor, device: DeviceLike = None) -> Classifier:
     """Tune `model` once for images shaped like `images`; pass the result wherever a model is expected."""
+    check_batch(images)
     if not isinstance(model, Classifier):
         with torch.inference_mode(False):
             return Classifier(model, images, device)

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fwcore.data.intake import intake_of
 from fwcore.errors import InputError
 from fwcore.models.outputs import gives_probabilities, scores_in
 from fwcore.models.passes import coins, uses_bpda
@@ -118,6 +119,11 @@ def parse_defence(text: str) -> tuple[str, float]:
     return name, strength
 
 
+def spelled_out(text: str) -> str:
+    """With its strength, so that equal defences have equal names."""
+    return "{}:{:g}".format(*parse_defence(text))
+
+
 def is_random(text: str) -> bool:
     return not issubclass(DEFENCES[parse_defence(text)[0]].build, Shattering)
 
@@ -131,7 +137,7 @@ class Defended(nn.Module):
     def __init__(self, model: nn.Module, defences: Sequence[nn.Module]) -> None:
         super().__init__()
         self.defences = nn.Sequential(*defences).eval()
-        self.model = model
+        self.model, self.intake = model, intake_of(model)
         self.training = False  # not .eval(), which would change the caller's model
 
     def forward(self, images: Tensor) -> Tensor:
@@ -157,7 +163,7 @@ class Ensemble(nn.Module):
         weights = [1.0] * len(models) if weights is None else list(weights)
         if not models or len(weights) != len(models) or not all(0 < weight < float("inf") for weight in weights):
             raise InputError("An ensemble needs at least one model, and one positive weight for each.")
-        self.members = nn.ModuleList(models)
+        self.members, self.intake = nn.ModuleList(models), intake_of(models[0])
         self.weights = [weight / sum(weights) for weight in weights]
         self.training = self.members.training = False
 

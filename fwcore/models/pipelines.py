@@ -11,7 +11,7 @@ from torch import nn
 from fwcore.data.datasets import Dataset
 from fwcore.errors import InputError
 from fwcore.models.catalogue import ModelSpec, load_network, model_spec
-from fwcore.models.defences import Ensemble, defence_title, defend, parse_defence
+from fwcore.models.defences import Ensemble, defence_title, defend, spelled_out
 
 MAX_PARTS = 8
 
@@ -46,7 +46,7 @@ class Pipeline:
             except ValueError:
                 raise InputError(f"An ensemble weight must be a number, not {weight!r}.") from None
             members.append((find(member), share))
-        return cls(tuple(members), tuple("{}:{:g}".format(*parse_defence(text)) for text in defences))
+        return cls(tuple(members), tuple(map(spelled_out, defences)))
 
     def __post_init__(self) -> None:
         if max(len(self.members), len(self.defences)) > MAX_PARTS:

@@ -16,15 +16,17 @@ from fwcore.data.datasets import Dataset, PublicDataset, load_dataset
 from fwcore.data.inputs import checked_classes
 from fwcore.devices import DeviceLike, has_fast_bfloat16, keep_freed_memory, resolve_device
 from fwcore.errors import InputError
+from fwcore.fingerprint import sha256_of
 from fwcore.models.architectures import Preprocessed, ProbedTransformer
 from fwcore.models.catalogue import MODELS, ModelSpec, build_model, load_network, trained_part
 from fwcore.models.recipes import FINE_TUNING, HeadRecipe, Recipe
 from fwcore.models.weights import compact, write_weights
 from fwcore.paths import written_whole
 
-Perturb = Callable[[Tensor, Tensor, int, bool], Tensor]  # (images, labels, seed, whether to steer in bfloat16)
+Perturb = Callable[[Tensor, Tensor, int, bool], Tensor]  # (images, labels, epoch, whether training is in bfloat16)
 InnerStep = Callable[[nn.Module, Tensor, dict[str, Any]], Perturb]
 
+_FORMAT_VERSION = 1
 _MOST_GIGABYTES = 4
 _FEATURES_PER_SAVE = 500
 _CLOSE_CALL = 1.0  # logits; far above bfloat16's error in the ViTs
@@ -33,13 +35,18 @@ _CLOSE_CALL = 1.0  # logits; far above bfloat16's error in the ViTs
 class _Progress:
     """The saved state of an unfinished run, which only the same run may continue."""
 
-    def __init__(self, path: Path, card: dict[str, Any], device: torch.device) -> None:
+    def __init__(self, path: Path, card: dict[str, Any], inputs: str, device: torch.device) -> None:
+        """`inputs` is a fingerprint of the images, and of any weights that the run starts from."""
         self.path = path
-        self.state: dict[str, Any] = {"format_version": 1, "card": card}
+        self.state: dict[str, Any] = {"format_version": _FORMAT_VERSION, "card": card}
         if path.exists():
             self.state = torch.load(path, map_location=device, weights_only=True)
-        if self.state["card"] != card:
-            raise InputError(f"{path} belongs to an unfinished run with other settings; choose another --out.")
+        if self.state["format_version"] > _FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer fwcore; upgrade to continue it.")
+        if (self.state["card"], self.state.setdefault("inputs", inputs)) != (card, inputs):
+            raise InputError(
+                f"{path} belongs to an unfinished run with other settings, images or weights; choose another --out."
+            )
 
     def save(self, **state: Any) -> None:
         self.state.update(state)
@@ -83,8 +90,9 @@ def train(
     images, labels, test_images, test_labels = (part.to(target) for part in _splits(spec.dataset, train_limit, limit))
     checked_classes("labels", labels, len(labels), len(spec.dataset.classes))
     card = {"model": name, "recipe": asdict(recipe), "train_images": len(images), "test_images": len(test_images)}
-    progress = _Progress(out / f"{name}.unfinished.pt", card, target)
     model = (load_network(spec) if spec.weights else build_model(spec)).to(target).requires_grad_()
+    start = model.state_dict().values() if spec.weights or spec.complete else ()
+    progress = _Progress(out / f"{name}.unfinished.pt", card, sha256_of((images, labels, *start)), target)
     keep_freed_memory()
 
     if isinstance(recipe, HeadRecipe):
@@ -96,7 +104,9 @@ def train(
         if recipe.adversary:
             assert inner_step is not None
             perturb = inner_step(model.eval(), images[:1], recipe.adversary)
-        _descend(model, images, labels, recipe, progress, perturb)
+        # Channels last is faster, but breaks the `.view` that many users' networks flatten with.
+        layout = torch.channels_last if spec.recipe else torch.contiguous_format
+        _descend(model, images, labels, recipe, progress, perturb, layout)
     state = compact(trained_part(model).state_dict())
     trained_part(model).load_state_dict(state)  # measure the weights as they are stored
     accuracy = int((_test_logits(model.eval(), test_images, progress).argmax(1) == test_labels).sum()) / len(
@@ -120,9 +130,15 @@ def _splits(dataset: Dataset, train_limit: int | None, test_limit: int | None) -
 
 
 def _descend(
-    model: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, progress: _Progress, perturb: Perturb | None
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    recipe: Recipe,
+    progress: _Progress,
+    perturb: Perturb | None,
+    layout: torch.memory_format,
 ) -> None:
-    model.to(memory_format=torch.channels_last).train()
+    model.to(memory_format=layout).train()
     descent = partial(torch.optim.SGD, momentum=0.9, nesterov=True) if recipe.optimiser == "sgd" else torch.optim.Adam
     optimiser = descent(model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
     if "model" in progress.state:
@@ -145,10 +161,10 @@ def _descend(
                 model.eval()
                 strength = min(1.0, done / recipe.ramp) if recipe.ramp else 1.0
                 perturbed = perturb(batch, labels[rows], epoch, lower_precision)
-                batch = batch.lerp(perturbed, strength).contiguous(memory_format=torch.channels_last)
+                batch = batch.lerp(perturbed, strength)
                 model.train()
             with torch.autocast(images.device.type, torch.bfloat16, enabled=lower_precision):
-                loss = F.cross_entropy(model(batch), labels[rows])
+                loss = F.cross_entropy(model(batch.contiguous(memory_format=layout)), labels[rows])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -162,8 +178,7 @@ def _augment(images: Tensor, shift: int, mirrored: Tensor, generator: torch.Gene
     windows = F.pad(images, [shift] * 4, mode="reflect").unfold(2, height, 1).unfold(3, width, 1)
     top, left = torch.randint(2 * shift + 1, (2, count), generator=generator)
     shifted = windows[torch.arange(count), :, top, left]
-    flipped = torch.where(mirrored.to(images.device).view(-1, 1, 1, 1), shifted.flip(3), shifted)
-    return flipped.contiguous(memory_format=torch.channels_last)
+    return torch.where(mirrored.to(images.device).view(-1, 1, 1, 1), shifted.flip(3), shifted)
 
 
 @torch.no_grad()

@@ -37,10 +37,15 @@ def build_from(reference: str) -> nn.Module:
     return model
 
 
+def _is_theirs(file: Path) -> bool:
+    """Compiled libraries name their sources by relative paths."""
+    ours = file.is_relative_to(Path(__file__).parents[1]) or file.is_relative_to(sysconfig.get_path("stdlib"))
+    return file.is_absolute() and not ours and {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+
+
 def place_of(error: BaseException) -> str | None:
     """The last line of the user's own code that the error passed through."""
-    not_theirs = ("<", str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
-    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(not_theirs)]
+    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_theirs(Path(frame.filename))]
     return f"{Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else None
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import streamlit as st
 
 from fwcore.errors import InputError
-from fwcore.figures.exports import Exports
 from fwcore.ui import shell
 from fwcore.ui.jobs import BACKGROUND, Job, background_jobs
 
@@ -16,7 +15,7 @@ _REFRESH = 1.5
 _starting = Lock()
 
 
-def _visitor() -> str | None:
+def _address() -> str | None:
     """By address, which survives a reload. None is whoever sits at the server, who may cancel anything."""
     return st.context.ip_address
 
@@ -28,7 +27,7 @@ def is_running(folder: Path) -> bool:
 
 def start(folder: Path, work: Callable[[Job[Any]], Any]) -> None:
     """For a button's callback, where an exception would reach the visitor as a crash."""
-    visitor = _visitor()
+    visitor = _address()
     with _starting:
         if is_running(folder):
             return
@@ -56,7 +55,7 @@ def watch(folder: Path, show_results: Callable[[], None]) -> None:
             if job and running:
                 with st.container(horizontal=True, vertical_alignment="bottom"):
                     st.progress(*_progress(job))
-                    if _visitor() in (None, job.owner):
+                    if _address() in (None, job.owner):
                         st.button("Cancel", icon=":material/stop:", on_click=job.wanted_by, args=(job.owner, 0))
             elif job and job.error:
                 shell.problem(job.error)
@@ -73,9 +72,3 @@ def _progress(job: Job[Any]) -> tuple[float, str]:
     done, total, left = progress.done, progress.total, progress.seconds_left
     time_left = f" · about {shell.duration(left)} left" if left else ""
     return min(done / total, 1.0), f"Running: {int(done):,} of {total:,} images{time_left}"
-
-
-def download_buttons(exports: Exports, key: str) -> None:
-    with st.container(horizontal=True):
-        for name, make in exports.items():
-            st.download_button(name, make, name, key=f"{key}:{name}", icon=":material/download:", on_click="ignore")

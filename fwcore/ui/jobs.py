@@ -69,6 +69,7 @@ class Job(Generic[Outcome]):
     def __init__(self, line: Line, background: bool, owner: Hashable) -> None:
         self.line, self.background, self.owner = line, background, owner
         self.seconds_served = 0.0
+        self.result_bytes = 0  # as far as the work has said
         self.progress: Any = None
         self.download: tuple[str, float] | None = None
         self.result: Outcome | None = None

@@ -16,7 +16,7 @@ Outcome = TypeVar("Outcome")
 _QUICK = 0.8  # seconds; a job that ends within this is drawn once, finished
 _REFRESH = 0.4
 _PATIENCE = 10
-_REMEMBERED = 24
+_REMEMBERED, _REMEMBERED_BYTES = 24, 512 << 20
 
 # Identical requests are computed once. An upload is part of its request, so only its holder can ask for it.
 _shared: dict[Hashable, Job[Any]] = {}
@@ -31,6 +31,14 @@ def _is_usable(job: Job[Any]) -> bool:
     return job.result is not None if job.finished() else job.is_wanted()
 
 
+def _forget_oldest() -> None:
+    held = 0
+    for newer, (key, job) in enumerate(reversed(list(_shared.items()))):
+        held += job.result_bytes
+        if job.finished() and (newer >= _REMEMBERED or held > _REMEMBERED_BYTES):
+            del _shared[key]
+
+
 def job_for(page: str, request: Request, work: Callable[[Request, Job[Outcome]], Outcome]) -> Job[Outcome]:
     """A new request withdraws the visitor's last one, and so does looking away for a while."""
     jobs: dict[str, tuple[Any, Job[Any]]] = st.session_state.setdefault("live_jobs", {})
@@ -43,9 +51,7 @@ def job_for(page: str, request: Request, work: Callable[[Request, Job[Outcome]],
             if job is None or not _is_usable(job):
                 job = LIVE.submit(lambda job: work(request, job), _visitor())
             _shared[work, request] = job
-            for key in list(_shared)[:-_REMEMBERED]:
-                if _shared[key].finished():
-                    del _shared[key]
+            _forget_oldest()
         jobs[page] = (request, job)
     job.wanted_by(_visitor(), _PATIENCE)
     return job

@@ -54,4 +54,5 @@ def run_attack(request: Request, job: Job[Any]) -> Finished:
         **asdict(request.settings),
     )
     assert result.trace is not None
+    job.result_bytes += result.trace.iterate.nbytes
     return Finished(result, round_to_8bit(classifier, result), result.trace)

@@ -9,7 +9,7 @@ import streamlit as st
 
 from fwcore.data.datasets import DATASETS
 from fwcore.evaluation.paper import gallery
-from fwcore.evaluation.paper.comparison import conclusions
+from fwcore.evaluation.paper.comparison import TOLERANCES, conclusions
 from fwcore.evaluation.paper.protocol import EXPERIMENTS
 from fwcore.evaluation.paper.reproduce import Record, default_images, read_record, recorded, reproduce
 from fwcore.figures.exports import record_exports
@@ -23,9 +23,10 @@ from fwcore.ui.pictures import triptych
 _ENOUGH_IMAGES = 100
 _NOTES = {
     "table4": "The paper's weights are not published, so compare drops from clean accuracy. Its model is more "
-    "sensitive than ours to every attack, as its FGSM row shows; a marked cell's drop differs by over 0.7 points.",
+    "sensitive than ours to every attack, as its FGSM row shows; "
+    "a marked cell's drop differs by over {fw:g} points.".format(**TOLERANCES["table4"]),
     "table5": "ε is in normalised units and nothing is clipped. A marked cell is further from the paper than "
-    "0.15 points for FW and FWm, 0.3 for AFW or 0.6 for FGSM.",
+    "{fw:g} points for FW, {fwm:g} for FWm, {afw:g} for AFW or {fgsm:g} for FGSM.".format(**TOLERANCES["table5"]),
     "table6": "This attacks the 224×224 input, and our ViT's head is not the paper's. A few images give rough figures. "
     "† The paper's row repeats Table 5's figure for figure, and is a misprint.",
 }
@@ -97,7 +98,7 @@ def _record_view(record: Record, origin: str) -> None:
     st.caption(
         f"{legend}{'Ours first, the printed figure beside it in grey. ' * compared}{_NOTES.get(record['name'], '')}"
     )
-    background.download_buttons(record_exports(record), record["name"])
+    shell.download_buttons(record_exports(record), record["name"])
 
 
 def _gallery(record: Record) -> None:

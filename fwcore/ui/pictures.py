@@ -23,7 +23,9 @@ def thumbnail(pixels: Tensor) -> str:
     return data_uri(torch.nn.functional.avg_pool2d(pixels.float(), factor, ceil_mode=True).round().byte())
 
 
-def framed(pixels: Tensor, alt: str, changed: Tensor, most_rings: int = MOST_RINGS, heat: Tensor | None = None) -> str:
+def ringed_picture(
+    pixels: Tensor, alt: str, changed: Tensor, most_rings: int = MOST_RINGS, heat: Tensor | None = None
+) -> str:
     """An 8-bit image with a ring round each pixel in the mask `changed`, and `heat` laid over it in red."""
     _, height, width = pixels.shape
     places = changed.any(0).nonzero().tolist()
@@ -52,7 +54,7 @@ def triptych(
         ("Perturbation", perturbation, ringed, f'<b title="Grey is unchanged">scaled ×{factor:.3g}</b>'),
     )
     figures = "".join(
-        f'<figure><span class="fw-note">{title}</span>{framed(pixels, title, mask)}'
+        f'<figure><span class="fw-note">{title}</span>{ringed_picture(pixels, title, mask)}'
         f"<figcaption>{caption}</figcaption></figure>"
         for title, pixels, mask, caption in panels
     )

@@ -8,12 +8,12 @@ import streamlit as st
 from fwcore.attacks.settings import EOT_DRAWS
 from fwcore.data.datasets import Dataset
 from fwcore.models.catalogue import MODELS
-from fwcore.models.defences import defence_title, is_random, parse_defence
+from fwcore.models.defences import defence_title, is_random, spelled_out
 from fwcore.models.pipelines import MAX_PARTS, Pipeline
 from fwcore.ui.url_state import Field, UrlState, choice, flag, several, whole
 
 _PRESETS = ("jpeg:75", "jpeg:50", "bits:5", "bits:4", "bits:3", "noise:0.02", "noise:0.05", "resize:0.15")
-_DEFENCE = Field(None, lambda text: "{}:{:g}".format(*parse_defence(text)))
+_DEFENCE = Field(None, spelled_out)
 
 
 def pipeline_fields(defences: Sequence[str] = ()) -> dict[str, Field]:

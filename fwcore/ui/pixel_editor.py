@@ -13,7 +13,7 @@ from fwcore.models.classifier import Classifier
 from fwcore.names import UNITS, counted
 from fwcore.ui import resources, shell
 from fwcore.ui.image_controls import IMAGE_FIELDS, Source
-from fwcore.ui.pictures import framed
+from fwcore.ui.pictures import ringed_picture
 from fwcore.ui.take_away import take_away
 from fwcore.ui.url_state import Field, UrlState, choice, flag, require, several, whole
 
@@ -116,7 +116,7 @@ def pixel_editor(model: str, source: Source, result: FewestPixels) -> None:
             "pixel_grid", html='<div class="fw-grid"></div>', js=_SCRIPT, isolate_styles=False
         )
         data = {
-            "html": framed(pixels, "Edited image", changed, _MOST_EDITS, heat),
+            "html": ringed_picture(pixels, "Edited image", changed, _MOST_EDITS, heat),
             "rows": pixels.shape[1],
             "columns": pixels.shape[2],
         }

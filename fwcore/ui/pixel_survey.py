@@ -9,13 +9,13 @@ import streamlit as st
 
 from fwcore.data.image_files import to_bytes
 from fwcore.evaluation.pixels import FewestPixels, fewest_pixels
-from fwcore.figures.race_charts import count_histogram, landing_heatmap
+from fwcore.figures.pixel_charts import count_histogram, landing_heatmap
 from fwcore.models.catalogue import MODELS
 from fwcore.names import counted
 from fwcore.ui import resources, shell
 from fwcore.ui.image_controls import Source
 from fwcore.ui.jobs import Job
-from fwcore.ui.pictures import framed
+from fwcore.ui.pictures import ringed_picture
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def survey_view(request: PixelRequest, result: FewestPixels) -> None:
     classes, links = MODELS[request.model].dataset.classes, ""
     for index in singles[:60]:
         query = urlencode({"model": request.model, "index": index, "unit": request.unit, "steps": request.steps})
-        picture = framed(to_bytes(result.adversarial[index]), f"Image {index}", result.delta[index] != 0)
+        picture = ringed_picture(to_bytes(result.adversarial[index]), f"Image {index}", result.delta[index] != 0)
         change = f"{classes[int(result.labels[index])]} → {classes[int(result.prediction[index])]}"
         links += f'<a href="./pixels?{escape(query)}">{picture}{escape(change)}</a>'
     st.html(f'<div class="fw-links fw-wide">{links}</div>')

@@ -19,7 +19,7 @@ from fwcore.ui import shell
 from fwcore.ui.image_controls import IMAGE_FIELDS, index_and_upload, model_picker, thumbnails
 from fwcore.ui.jobs import Job
 from fwcore.ui.live_attack import Finished, Request, run_attack
-from fwcore.ui.pictures import framed
+from fwcore.ui.pictures import ringed_picture
 from fwcore.ui.url_state import EPS, UrlState, choice, several, whole
 
 MOST_RUNS = 8
@@ -94,7 +94,7 @@ def race_view(race: Race, runs: dict[str, Finished]) -> None:
         )
         cost = f"{counted(int(result.nnz), 'value')} · {result.seconds:.2f} s"
         figures += (
-            f"<figure><b>{escape(name)}</b>{framed(magnified(result.delta[0])[0], name, result.delta[0] != 0)}"
+            f"<figure><b>{escape(name)}</b>{ringed_picture(magnified(result.delta[0])[0], name, result.delta[0] != 0)}"
             f'<figcaption><div class="{"fw-changed" * bool(result.success)}">{escape(outcome)}</div>'
             f'<span class="fw-note">{cost}</span></figcaption></figure>'
         )

@@ -30,18 +30,21 @@ def device_choice() -> str | None:
     return os.environ.get("FWCORE_DEVICE")
 
 
-def offer(spec: ModelSpec, data: str | None) -> None:
+def offer(spec: ModelSpec, data: str | None, check_accuracy: bool) -> None:
     """Put the host's model first in every picker. Visitors choose from MODELS, and can name nothing else."""
     if spec is not MODELS.get(spec.name):
         pipeline, dataset = Pipeline(((spec, 1.0),)), spec.dataset
         images, labels = dataset.read(1)[0], torch.zeros(1)
         data_set = dataset.test_set(dataset.bundled) if dataset.labelled else (images, labels)
         subject = Subject(spec.name, prepare(pipeline.load(), images, device_choice()), *data_set, dataset.classes)
-        subject.check_accuracy()
+        if check_accuracy:
+            subject.check()
         # Links and stored sweeps hold the name, so other weights or images must not inherit it.
         fingerprint = zlib.crc32(repr(subject.described()).encode())
         name = f"{re.sub(r'[^A-Za-z0-9]+', '-', spec.name)}-{fingerprint:08x}"
-        spec = replace(spec, name=name, arguments={"model": spec.name, **spec.arguments, "data": data})
+        title = f"{spec.title} (the host's)" if spec.name in MODELS else spec.title
+        arguments = {"model": spec.name, **spec.arguments, "data": data}
+        spec = replace(spec, name=name, title=title, weights=spec.weight_file, arguments=arguments)
     others = {name: other for name, other in MODELS.items() if name != spec.name}
     MODELS.clear()
     MODELS.update({spec.name: spec} | others)
@@ -77,7 +80,7 @@ def warm_up() -> None:
 def test_images(dataset: Dataset, indices: list[int]) -> tuple[Tensor, Tensor | None]:
     """Bytes, and labels if there are any. Only an index past the bundled images needs the download."""
     if isinstance(dataset, PublicDataset):
-        pixels, labels = _first_images(dataset, dataset.bundled if max(indices) < dataset.bundled else dataset.size)
+        pixels, labels = _public_pixels(dataset, dataset.bundled if max(indices) < dataset.bundled else dataset.size)
         return pixels[torch.tensor(indices)], labels[torch.tensor(indices)]
     images, own_labels = zip(*(dataset.read(1, index) for index in indices), strict=True)
     return to_bytes(torch.cat(images)), torch.cat(own_labels) if dataset.labelled else None
@@ -92,7 +95,7 @@ def first_images(dataset: Dataset, count: int) -> tuple[Tensor, Tensor | None]:
     return pixels / 255, labels
 
 
-_first_images = cache(PublicDataset.pixels)
+_public_pixels = cache(PublicDataset.pixels)
 
 
 def model_label(model: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import streamlit as st
 
 from fwcore.errors import FwcoreError
+from fwcore.figures.exports import Exports
 from fwcore.paths import APP_ROOT
 
 _PAGES = {
@@ -96,3 +97,9 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def download_buttons(exports: Exports, key: str) -> None:
+    with st.container(horizontal=True):
+        for name, make in exports.items():
+            st.download_button(name, make, name, key=f"{key}:{name}", icon=":material/download:", on_click="ignore")

@@ -12,7 +12,7 @@ import fwcore
 from fwcore.attacks.api import attack
 from fwcore.evaluation.plan import Plan, Series, Subject
 from fwcore.evaluation.store import Manifest
-from fwcore.evaluation.sweep import run_sweep
+from fwcore.evaluation.sweep import sweep_subjects
 from fwcore.models.classifier import VERDICT_DRAWS, prepare
 from fwcore.models.defences import Ensemble, defend
 from fwcore.models.pipelines import Pipeline
@@ -74,7 +74,7 @@ class SweepRequest:
             subjects = [
                 Subject.of(Pipeline.parse(model), self.images, resources.device_choice()) for model in self.models
             ]
-            run_sweep(subjects, self.plan, sweep_folder(name), job.report)
+            sweep_subjects(subjects, self.plan, sweep_folder(name), job.report)
 
         background.start(sweep_folder(name), work)
 

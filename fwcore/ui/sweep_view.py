@@ -72,7 +72,7 @@ def _results(name: str) -> None:
     else:
         st.info("That row is no single attack; tick a method's row to see its images.")
     st.subheader("Export", anchor=False)
-    background.download_buttons(sweep_exports(result), name)
+    shell.download_buttons(sweep_exports(result), name)
 
 
 @st.cache_data(max_entries=8, show_spinner=False)

@@ -10,7 +10,7 @@ from fwcore.data.image_files import png, to_bytes
 from fwcore.figures import takeaways
 from fwcore.figures.exports import Exports
 from fwcore.models.pipelines import Pipeline
-from fwcore.ui import background, shell
+from fwcore.ui import shell
 from fwcore.ui.image_controls import Source
 
 
@@ -26,7 +26,7 @@ def take_away(model: str, source: Source, result: AttackResult, pixels: Tensor, 
             "figure.pdf": partial(takeaways.attack_figure, result, pixels, before, after),
             "attack.gif": partial(takeaways.animation, result),
         }
-        background.download_buttons(exports, "take-away")
+        shell.download_buttons(exports, "take-away")
         shell.note(f"Checked: the model calls adversarial.png “{after}”. The code runs the search again.")
         pipeline = Pipeline.parse(model)
         st.code(takeaways.python_snippet(pipeline, index, result), "python", wrap_lines=True)

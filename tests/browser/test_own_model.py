@@ -91,3 +91,11 @@ def test_a_link_cannot_name_code_a_path_or_a_download(hosted, page):
         expect(page.locator(".fw-flipped")).to_be_visible()
     assert not (folder / "ran").exists()
     assert not (folder / "data").exists()
+
+
+def test_a_bundled_model_can_be_hosted_on_other_images(hosted, page, tmp_path):
+    flags = ["--model", "mnist-cnn", "--data", hosted[1] / "set"]
+    with serving([*APP, *flags, "--port"], tmp_path) as address:
+        page.goto(f"{address}/?eps=40")
+        expect(page.locator(".fw-flipped")).to_contain_text("Flipped: 0 →")
+        expect(page.get_by_role("combobox", name="Model")).to_have_value(re.compile(r"Small CNN \(the host's\)"))

@@ -55,7 +55,7 @@ def npz_listing(path: Path) -> Listing:
         labels = _read(path, *array)
     if labels.ndim == 2:
         labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
-    labels = labels.astype(str) if labels.dtype.kind == "S" else labels
+    labels = np.strings.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
 
     def samples() -> Iterator[Sample]:
         with _array_in(path, IMAGE_KEYS) as (file, shape, fortran, dtype):

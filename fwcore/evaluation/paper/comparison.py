@@ -11,7 +11,7 @@ from fwcore.evaluation.paper.reproduce import Record
 from fwcore.names import format_eps
 
 # In points. Table 4's weights are not the paper's, so there the drops from clean accuracy are compared.
-_TOLERANCES = {"table5": {"fw": 0.15, "fwm": 0.15, "afw": 0.3, "fgsm": 0.6}, "table4": {"fw": 0.7}}
+TOLERANCES = {"table5": {"fw": 0.15, "fwm": 0.15, "afw": 0.3, "fgsm": 0.6}, "table4": {"fw": 0.7}}
 _WHOLE_TEST_SET = 10_000
 
 
@@ -24,7 +24,7 @@ def difference_in_points(record: Record, row: dict[str, Any]) -> float:
 
 def misses(record: Record, row: dict[str, Any]) -> bool:
     """Whether a cell is further from the paper than we hold ourselves to."""
-    tolerance = _TOLERANCES.get(record["name"], {}).get(row["method"])
+    tolerance = TOLERANCES.get(record["name"], {}).get(row["method"])
     if tolerance is None or "paper_accuracy" not in row or record["images"] < _WHOLE_TEST_SET:
         return False
     return abs(difference_in_points(record, row)) > tolerance

@@ -1,5 +1,6 @@
 """Figures 1 to 3: flips of a few pixels, found by search."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ PLAN = Plan.grid(("fw", "afw", "pfw"), (16 / 255, 64 / 255, 1.0, 2.0), STEPS, no
 _PER_METHOD = 3
 
 
-def pick_flips(subject: Subject, search: SweepResult) -> list[dict[str, Any]]:
+def pick_flips(subject: Subject, search: SweepResult, tick: Callable[[], None]) -> list[dict[str, Any]]:
     """For each method, the sparsest flips that survive saving, on images that no other method shows.
 
     The first is on a bundled image where there is one, so that the gallery has something to show offline.
@@ -36,15 +37,17 @@ def pick_flips(subject: Subject, search: SweepResult) -> list[dict[str, Any]]:
                 if sum(flip["method"] == series.method for flip in flips) >= quota:
                     break
                 if all(flip["index"] != index for flip in flips) and (
-                    flip := _verified(subject, series.method, index, eps)
+                    flip := _verified(subject, series.method, index, eps, tick)
                 ):
                     flips.append(flip)
     return flips
 
 
-def _verified(subject: Subject, method: str, index: int, eps: float) -> dict[str, Any] | None:
+def _verified(subject: Subject, method: str, index: int, eps: float, tick: Callable[[], None]) -> dict[str, Any] | None:
     image, label = subject.images[index : index + 1], subject.labels[index]
-    result = attack(subject.classifier, image, label, method=method, eps=eps, steps=STEPS, early_stop=True)
+    result = attack(
+        subject.classifier, image, label, method=method, eps=eps, steps=STEPS, early_stop=True, heartbeat=tick
+    )
     saved = round_to_8bit(subject.classifier, result)
     if not saved.success:
         return None
