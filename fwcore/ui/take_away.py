@@ -18,7 +18,10 @@ def take_away(model: str, source: Source, result: AttackResult, pixels: Tensor, 
     """`prediction` is the model's answer for the bytes `pixels`."""
     before, after = (source.dataset.classes[index] for index in (int(result.clean_prediction), prediction))
     index = source.index if source.dataset.labelled else None
-    with st.expander("Take it away: images, arrays, a figure, a GIF and the code"):
+    drawer = st.expander("Take it away: images, arrays, a figure, a GIF and the code", key="drawer", on_change="rerun")
+    if not drawer.open:  # even out of sight, code makes the browser load a highlighter of 1.5 MB
+        return
+    with drawer:
         exports: Exports = {
             "adversarial.png": partial(png, pixels),
             takeaways.UPLOAD_NAME: partial(png, to_bytes(result.original[0])),
