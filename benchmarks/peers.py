@@ -16,27 +16,42 @@ from adv_lib import attacks as adv_lib  # noqa: E402
 
 __all__ = ["adv_lib"]
 
-Pgd = Callable[[nn.Module, Tensor, Tensor, float, float, int], Tensor]
+Pgd = Callable[[nn.Module, Tensor, Tensor, float, float, int, bool], Tensor]  # ε, step size, steps, random start
 
 
 def foolbox_model(model: nn.Module, images: Tensor) -> object:
     return foolbox.PyTorchModel(model, bounds=(0, 1), device=images.device)
 
 
-def _torchattacks(model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int) -> Tensor:
-    return torch.as_tensor(torchattacks.PGD(model, eps, size, steps)(images, labels))
+def _torchattacks(
+    model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int, random: bool
+) -> Tensor:
+    return torch.as_tensor(torchattacks.PGD(model, eps, size, steps, random)(images, labels))
 
 
-def _foolbox(model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int) -> Tensor:
-    attack = foolbox.attacks.LinfPGD(abs_stepsize=size, steps=steps)
+def _foolbox(
+    model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int, random: bool
+) -> Tensor:
+    attack = foolbox.attacks.LinfPGD(abs_stepsize=size, steps=steps, random_start=random)
     return torch.as_tensor(attack.run(foolbox_model(model, images), images, labels, epsilon=eps))
 
 
-def _adv_lib(model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int) -> Tensor:
-    return torch.as_tensor(adv_lib.pgd_linf(model, images, labels, eps, steps=steps, absolute_step_size=size))
+def _adv_lib(
+    model: nn.Module, images: Tensor, labels: Tensor, eps: float, size: float, steps: int, random: bool
+) -> Tensor:
+    return torch.as_tensor(
+        adv_lib.pgd_linf(model, images, labels, eps, steps=steps, absolute_step_size=size, random_init=random)
+    )
 
 
 LINF_PGD: dict[str, Pgd] = {"torchattacks": _torchattacks, "Foolbox": _foolbox, "adversarial-library": _adv_lib}
+
+
+def run_pgd(
+    pgd: Pgd, model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int, size: int, random: bool = True
+) -> Tensor:
+    """In batches of `size`, with our default step."""
+    return in_batches(lambda x, y: pgd(model, x, y, eps, 2.5 * eps / steps, steps, random), images, labels, size)
 
 
 def sparse_l1_descent(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:

@@ -18,7 +18,7 @@ from benchmarks.report import bar_chart, publish
 from benchmarks.timing import race, timed
 from benchmarks.trades import trades_network
 from fwcore.evaluation.paper.reproduce import reproduce
-from fwcore.models.catalogue import MODELS
+from fwcore.models.catalogue import MODELS, PHOTOS
 from fwcore.names import PRECISIONS
 
 Row = dict[str, object]
@@ -65,21 +65,15 @@ def _vgg19() -> nn.Module:
     return wide.eval().requires_grad_(False)
 
 
-def _peer(
-    pgd: peers.Pgd, model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int, size: int
-) -> Tensor:
-    return peers.in_batches(lambda x, y: pgd(model, x, y, eps, 2.5 * eps / steps, steps), images, labels, size)
-
-
-def _at_best_batch_size(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Callable[[float, int], Tensor]]:
+def _at_best_batch_size(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Callable[..., Tensor]]:
     most = min(len(images), 256 if images.is_cpu else 2048)
     sizes = {max(1, most >> halvings) for halvings in range(4)}
-    rivals: dict[str, Callable[[float, int], Tensor]] = {}
+    rivals: dict[str, Callable[..., Tensor]] = {}
     for name, pgd in peers.LINF_PGD.items():
-        trial = partial(_peer, pgd, model, images[:most], labels[:most], 0.01, 1)
+        trial = partial(peers.run_pgd, pgd, model, images[:most], labels[:most], 0.01, 1)
         times = race({str(size): partial(trial, size) for size in sizes}, 2)
         size = int(min(times, key=lambda size: times[size][0]))
-        rivals[f"{name}, batch {size}"] = partial(_peer, pgd, model, images, labels, size=size)
+        rivals[f"{name}, batch {size}"] = partial(peers.run_pgd, pgd, model, images, labels, size=size)
     return rivals
 
 
@@ -101,7 +95,7 @@ def _row(work: str, target: float, images: int, results: dict[str, tuple[float, 
 
 
 def _sweep(model: nn.Module, images: Tensor, labels: Tensor) -> Row:
-    def theirs(attack: Callable[[float, int], Tensor]) -> list[float]:
+    def theirs(attack: Callable[..., Tensor]) -> list[float]:
         return [peers.accuracy(model, attack(eps, 10), labels) for eps in _SWEEP_EPS]
 
     def ours() -> list[float]:
@@ -122,12 +116,25 @@ def _fixed(
     prepared: bool = False,
     **own: str,
 ) -> Row:
-    """The labels are the model's answers, so that we gain nothing by skipping its errors."""
+    """The labels are the model's answers, so that we gain nothing by skipping its errors.
+
+    All start from the image: on so few, random starts would hide a difference in strength.
+    """
     labels = torch.cat([model(batch).argmax(1) for batch in images.split(32)])
     ours = fwcore.prepare(model, images, images.device) if prepared else model
     attacks = _at_best_batch_size(model, images, labels)
-    threat = {"method": "pgd", "norm": "linf", "eps": eps, "steps": 20, "device": images.device, **own}
-    rivals: dict[str, Callable[[], Tensor]] = {name: partial(attack, eps, 20) for name, attack in attacks.items()}
+    threat = {
+        "method": "pgd",
+        "norm": "linf",
+        "eps": eps,
+        "steps": 20,
+        "random_start": False,
+        "device": images.device,
+        **own,
+    }
+    rivals: dict[str, Callable[[], Tensor]] = {
+        name: partial(attack, eps, 20, random=False) for name, attack in attacks.items()
+    }
     results = race({"fwcore": lambda: fwcore.attack(ours, images, labels, **threat).adversarial, **rivals}, rounds)  # type: ignore[arg-type]
     judged = {name: (time, [peers.accuracy(model, found, labels)]) for name, (time, found) in results.items()}
     return _row(work, target, len(images), dict(judged))
@@ -140,7 +147,9 @@ def first_call(rival: str, device: str) -> None:
     ours = partial(fwcore.attack, model, image, label, method="pgd", norm="linf", eps=1 / 255, steps=20, device=device)
     print(
         timed(
-            ours if rival == "fwcore" else partial(_peer, peers.LINF_PGD[rival], model, image, label, 1 / 255, 20, 1)
+            ours
+            if rival == "fwcore"
+            else partial(peers.run_pgd, peers.LINF_PGD[rival], model, image, label, 1 / 255, 20, 1)
         )[0]
     )
 
@@ -164,6 +173,10 @@ def _rows(device: torch.device) -> Iterator[Row]:
     yield _fixed("ViT-Ti", fwcore.load_model("cifar10-vit-tiny").to(device), images[: 32 * scale], 0.5 / 255, 1)
     yield _fixed("A user's CNN", _untrained(UsersCnn).to(device), images, 1 / 255, 2)
     yield _fixed("TRADES CNN", trades_network().to(device), digits, 0.3, 2)
+    yield _fixed("mnist-cnn", fwcore.load_model("mnist-cnn").to(device), digits, 0.1, 3)
+    photographs = PHOTOS.read()[0].repeat(2 * scale, 1, 1, 1).to(device)
+    for name in ("timm:resnet18.a1_in1k", "timm:resnet50.a1_in1k"):
+        yield _fixed(MODELS[name].title, fwcore.load_model(name).to(device), photographs, 0.1 / 255, 1)
     yield _fixed("One image", resnet, images[:1], 1 / 255, 10, single)
     yield _fixed("One image, prepared model", resnet, images[:1], 1 / 255, 10, single, prepared=True)
     yield _first_calls(device, single)

@@ -110,6 +110,13 @@ def ablation(device: torch.device) -> None:
     publish("ablation", pd.DataFrame(rows).sort_values("norm", kind="stable"))
 
 
+def _peer_accuracy(name: str, eps: float, seed: int, device: torch.device) -> float:
+    classifier, images, labels = subject(name, device)
+    torch.manual_seed(seed)
+    found = peers.run_pgd(peers.LINF_PGD["torchattacks"], classifier.original, images, labels, eps, 10, 64)
+    return peers.accuracy(classifier.original, found, labels)
+
+
 def precision(device: torch.device) -> None:
     """Accuracy left, %, by PGD-10 steered in each precision, on the first 1,000 test images and two seeds."""
     rows = []
@@ -117,5 +124,6 @@ def precision(device: torch.device) -> None:
         run = partial(fwcore.attack, *subject(name, device), method="pgd", norm=norm, steps=10, early_stop=True)
         eps = share * CASES[name][norm]
         left = {p: sum(50 * run(eps=eps, precision=p, seed=seed).accuracy for seed in (0, 1)) for p in PRECISIONS}
-        rows.append({"model": name, "norm": norm, "eps": format_eps(eps), **left})
+        peer = sum(50 * _peer_accuracy(name, eps, seed, device) for seed in (0, 1)) if norm == "linf" else None
+        rows.append({"model": name, "norm": norm, "eps": format_eps(eps), "torchattacks": peer, **left})
     publish("precision", pd.DataFrame(rows))

@@ -52,6 +52,12 @@ RECORDED = {
     "pool": lambda m, x: F.max_pool2d(m.conv(x), 3, 1, 1).relu(),
     "strided": lambda m, x: F.interpolate(F.conv2d(m.conv(x), m.inner.weight, None, 2, 1), 8),
     "grouped": lambda m, x: F.conv2d(m.conv(x), m.inner.weight[:, :2].detach(), groups=4, padding="same"),
+    "strided groups": lambda m, x: F.interpolate(
+        F.conv2d(m.conv(x), m.inner.weight[:, :1].detach(), None, 2, 1, 1, 8), 8
+    ),
+    "two readers of the image": lambda m, x: m.inner(m.conv(F.conv2d(x, m.blur, padding=1, groups=3))) + m.conv(x),
+    "gate": lambda m, x: (y := m.conv(x)) * y.mean((2, 3), keepdim=True) + F.adaptive_avg_pool2d(y, 1),
+    "other means": lambda m, x: (y := m.conv(x)) * y.mean((1, 3), keepdim=True) + y.mean((2, 3))[..., None, None],
     "setitem": lambda m, x: stamped(m.conv(x)),
     "detach": lambda m, x: (y := m.conv(x)) + y.square().detach(),
     "constant branch": lambda m, x: m.conv(x) + m.inner(torch.ones(1, 8, 8, 8)),
@@ -75,6 +81,7 @@ class Quirky(nn.Module):
         torch.manual_seed(0)
         self.conv, self.inner = nn.Conv2d(3, 8, 3, padding="same"), nn.Conv2d(8, 8, 3, padding=1)
         self.features, self.norm, self.head = features, nn.BatchNorm2d(8), nn.Linear(512, 3)
+        self.blur = torch.rand(3, 1, 3, 3)
         self.norm.running_mean.fill_(0.1)
         self.norm.running_var.fill_(0.3)
         self.eval()

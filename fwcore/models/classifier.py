@@ -26,8 +26,9 @@ VERDICT_DRAWS = 15
 _FIRST_DRAW = Pass((0,))
 # An attack's draws have three numbers, so it never sees the coins that judge it.
 _VERDICT_PASSES = [Pass((0, 0, 0, draw + 1)) for draw in range(VERDICT_DRAWS)]
-_CPU_ACTIVATION_BYTES = 400 << 20
-_CPU_TENSOR_BYTES = 16 << 20  # larger ones fall out of the cache and run slower
+_CPU_ACTIVATION_BYTES = 700 << 20
+_CPU_LARGEST_TENSOR = 16 << 20, 28 << 20  # from where it starts to fall out of the cache, to where that costs most
+_CPU_MEAN_TENSOR = 6 << 20  # below this the fixed cost of each call shows
 _GPU_ACTIVATION_BYTES = 4 << 30
 _LARGEST_BATCH = 1024
 
@@ -47,6 +48,14 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "can't allocate memory")
     )
+
+
+def _best_batch(sizes: list[int], device: torch.device) -> int:
+    """`sizes` are the bytes of one image's activations."""
+    if device.type != "cpu":
+        return _GPU_ACTIVATION_BYTES // sum(sizes)
+    least, most = (limit // max(sizes) for limit in _CPU_LARGEST_TENSOR)
+    return min(max(least, _CPU_MEAN_TENSOR * len(sizes) // sum(sizes)), most, _CPU_ACTIVATION_BYTES // sum(sizes))
 
 
 def input_gradient(total: Tensor, images: Tensor) -> Tensor | None:
@@ -89,10 +98,7 @@ class Classifier:
                 (output, sizes), *others = [self._probe(sample, Pass((draw,))) for draw in range(3)]
             self.random = watch.tossed or any(not torch.allclose(output, other) for other, _ in others)
         self.classes, self.gives_probabilities = output.shape[1], gives_probabilities(output)
-        fitting = _GPU_ACTIVATION_BYTES // sum(sizes)
-        if self.device.type == "cpu":
-            fitting = min(_CPU_ACTIVATION_BYTES // sum(sizes), _CPU_TENSOR_BYTES // max(sizes))
-        self.batch_size = max(2, min(_LARGEST_BATCH, fitting))
+        self.batch_size = max(2, min(_LARGEST_BATCH, _best_batch(sizes, self.device)))
 
     def _autocast(self, enabled: bool) -> torch.autocast:
         """Whatever the caller has switched on, the precision is ours to choose."""

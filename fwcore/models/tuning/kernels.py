@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 Geometry = tuple[list[int], list[int], list[int], int]  # padding, stride, dilation, groups
+IMAGE_CHANNELS = 4  # or fewer is still an image, as after a blur
 _LAST = torch.channels_last
 
 
@@ -81,6 +82,10 @@ class OneDnnKernel(Kernel):
         return torch.ops.mkldnn._reorder_convolution_weight.default(weight, *geometry, usual_input)
 
     @cached_property
+    def _in_float32(self) -> Kernel:
+        return Kernel(self.filter, torch.float32)
+
+    @cached_property
     def _forward_weight(self) -> Any:
         return self._packed(self.filter.weight.to(self.dtype), self.geometry)
 
@@ -102,6 +107,8 @@ class OneDnnKernel(Kernel):
         return convolve.binary(source, skip, *weights, "add", None, "relu" if relu else None, [], "")
 
     def backward(self, gradient: Tensor, total: Tensor | None) -> Any:
+        if self._flipped is None and self.geometry[3] > 1:  # oneDNN has only a slow reference for this in bfloat16
+            return _added(self._in_float32.backward(gradient.float(), None).to(self.dtype), total)
         if self._flipped is None:
             return super().backward(gradient, total)
         operators, (weight, geometry) = torch.ops.mkldnn, self._flipped
@@ -179,7 +186,12 @@ class ImageKernel(OneDnnKernel):
     @staticmethod
     def suits(filter: Filter) -> bool:
         _, (down, across), dilation, groups = filter.geometry
-        return filter.shape[0] <= 4 and down == across and (dilation, groups) == ([1, 1], 1) and filter.pads_lightly
+        return (
+            filter.shape[0] <= IMAGE_CHANNELS
+            and down == across
+            and (dilation, groups) == ([1, 1], 1)
+            and filter.pads_lightly
+        )
 
     def _parts(self, values: Tensor) -> list[Tensor]:
         rounded = values.to(self.dtype)
@@ -223,8 +235,9 @@ class ImageKernel(OneDnnKernel):
         blocks, (_, height, width) = super().backward(gradient, None), self.filter.shape
         if self.reads_float32:
             blocks = torch.add(*blocks.chunk(2, 1))
-        own = F.pixel_shuffle(blocks, self.block)[..., self.top :, self.left :][..., :height, :width]
-        return _added(own.contiguous(memory_format=_LAST), total)
+        # As pixel_shuffle would, in half the time.
+        whole = blocks.unflatten(1, (-1, self.block, self.block)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+        return _added(whole[..., self.top : self.top + height, self.left : self.left + width], total)
 
 
 def kernel_for(filter: Filter, dtype: torch.dtype) -> Kernel:

@@ -3,47 +3,30 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fwcore.devices import has_fast_bfloat16
 from fwcore.models.outputs import agree, scores_in
 from fwcore.models.passes import is_coarse
 from fwcore.models.tuning.fusion import Layer, fused
-from fwcore.models.tuning.kernels import kernel_for
+from fwcore.models.tuning.kernels import IMAGE_CHANNELS, kernel_for
 from fwcore.models.tuning.stretch import Stretch
+from fwcore.models.tuning.substitutes import faster, is_linear
 from fwcore.models.tuning.tape import Call, PerBatch, Slot, Tape, mapped, tensors_in
 
 COARSE_ERROR = 0.01  # of the spread of the logits; bfloat16 seldom strays further
-_COARSE_GRADIENT_ERROR = 0.6  # trained networks have up to 0.35; a chaotic one has far more
+_COARSE_GRADIENT_ERROR = 0.4  # most trained networks stay below it; past it an attack at a small ε is weaker
 REPLAY_ERRORS = (RuntimeError, TypeError, ValueError, AttributeError, LookupError)
-_MOST_TOKENS = 1024  # plain attention keeps a tokens × tokens matrix for every head
-_FEATURE_CHANNELS = 8  # fewer is still an image, as after a blur
-_ON_AMD = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-
-
-def _float32_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Large products go through oneDNN: on AMD processors the default, MKL, runs at half its speed."""
-    input = input.to(weight.dtype)
-    if _ON_AMD and input.is_cpu and min(input.numel() // weight.shape[1], *weight.shape) >= 128:
-        return F.linear(input.contiguous().to_mkldnn(), weight, bias).to_dense()
-    return F.linear(input, weight, bias)
-
-
-def _plain_attention(query: Tensor, key: Tensor, value: Tensor, **_: Any) -> Tensor:
-    """In bfloat16 on a CPU this is three times as fast as the fused operator."""
-    return torch.softmax(query.mul(query.shape[-1] ** -0.5) @ key.mT, -1) @ value
 
 
 class _Step:
     def __init__(self, call: Call, tape: Tape, dtype: torch.dtype) -> None:
-        self.call, self.inputs = _faster(call, tape, dtype), call.inputs
+        self.call, self.inputs = faster(call, tape, dtype), call.inputs
 
     def __call__(self, values: dict[Slot, Tensor], batch: int) -> None:
         def filled(leaf: Any) -> Any:
@@ -53,28 +36,6 @@ class _Step:
         call = self.call
         output = call.function(*mapped(filled, call.args), **mapped(filled, call.kwargs))
         values.update(zip(call.outputs, tensors_in(output), strict=True))
-
-
-def _is_linear(step: Call | Layer) -> bool:
-    """With weights of its own."""
-    return isinstance(step, Call) and step.function is F.linear and step.inputs == list(step.args[:1])
-
-
-def _faster(call: Call, tape: Tape, dtype: torch.dtype) -> Call:
-    if call.function is Tensor.view and not isinstance(call.args[-1], torch.dtype):
-        return replace(call, function=Tensor.reshape)  # features are channels-last here
-    if _is_linear(call) and dtype == torch.float32:
-        return replace(call, function=_float32_linear)
-    if _is_linear(call):
-        return replace(call, args=mapped(lambda leaf: leaf.to(dtype) if isinstance(leaf, Tensor) else leaf, call.args))
-    if call.function is F.scaled_dot_product_attention and dtype != torch.float32:
-        usual = len(call.args) == len(call.inputs) == 3 and all(
-            value in (None, 0) for value in call.kwargs.values() if not isinstance(value, Tensor)
-        )
-        masked = any(isinstance(value, Tensor) for value in call.kwargs.values())
-        if usual and not masked and tape.shapes[call.inputs[1]][-2] <= _MOST_TOKENS:
-            return replace(call, function=_plain_attention)
-    return call
 
 
 class _Section:
@@ -114,15 +75,15 @@ class Replay(nn.Module):
         self.model, self.device, self.largest_batch = weakref.ref(model), tape.sample.device, 1
         self.tape, self.steps, self.training = tape, fused(tape), False
         # The first wide convolution must read float32, or a small δ and the gradient's fine part would be rounded
-        # away. The head stays in it, for precise logits.
+        # away, and a pool after it would pick the wrong places. The head stays in it, for precise logits.
         places = list(enumerate(self.steps))
         starts = (
-            i if kernel_for(step.filter, torch.bfloat16).reads_float32 else i + 1
+            i if kernel_for(step.filter, torch.bfloat16).reads_float32 and not step.pool else i + 1
             for i, step in places
-            if isinstance(step, Layer) and len(step.filter.weight) >= _FEATURE_CHANNELS
+            if isinstance(step, Layer) and len(step.filter.weight) > IMAGE_CHANNELS
         )
         start = next(starts, len(places))
-        self.middle = range(start, max((i for i, step in places[start:] if _is_linear(step)), default=len(places)))
+        self.middle = range(start, max((i for i, step in places[start:] if is_linear(step)), default=len(places)))
 
     @cached_property
     def _exact(self) -> _Section:
