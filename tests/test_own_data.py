@@ -223,6 +223,7 @@ def test_an_image_folder_that_lacks_classes_is_matched_by_name(files, resnet):
     from torchvision.datasets import ImageFolder
 
     assert_is_the_data(ImageFolder("set"), resnet, any_order=True)
+    assert_is_the_data(torch.utils.data.random_split(ImageFolder("set"), [20])[0], resnet, any_order=True)
 
 
 @pytest.mark.parametrize("run", [fwcore.attack, fwcore.sweep])
@@ -278,5 +279,5 @@ def test_with_500_mb_to_spare_bombs_are_refused_and_1_gb_of_images_stream(tmp_pa
 
 
 def test_npz_labels_may_be_utf8_bytes(tmp_path):
-    np.savez(tmp_path / "set.npz", x=PIXELS[:2].numpy(), y=np.array(["été".encode(), b"hiver"]))
+    np.savez(tmp_path / "set.npz", x=PIXELS[:2].numpy(), y=np.array(["été".encode(), b"hiver \xe0"]))
     assert fwcore.load_dataset(tmp_path / "set.npz")[1].tolist() == [1, 0]

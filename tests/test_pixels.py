@@ -121,10 +121,8 @@ def test_the_slice_passes_through_the_original_and_the_adversarial_image(cnn, di
     assert middle[plane.along.abs().argmin()] == 7 != middle[(plane.along - 1).abs().argmin()] == result.prediction
 
 
-def test_eps_is_in_the_unit_that_is_counted():
-    images = torch.zeros(1, 3, 4, 4)
+def test_eps_counts_values_in_either_unit_and_says_so():
     model = binary(lambda x: x[:, ::16].sum(1) - 2.5)  # all three channels of one pixel
-    for unit, flips in (("pixel", True), ("value", False)):
-        options = {"eps": 1, "steps": 8, "unit": unit}
-        assert fwcore.attack(model, images, 0, method="pixels", **options).success.item() == flips
-        assert fwcore.sweep(model, images, 0, methods="pixels", **options).table().success_rate[0] == flips
+    table = fwcore.sweep(model, torch.zeros(1, 3, 4, 4), 0, methods="pixels", eps=[1, 3], unit="pixel").table()
+    assert table.success_rate.tolist() == [0, 1]
+    assert "fewest pixels, though ε counts values" in table.threat_model[0]

@@ -1,4 +1,6 @@
+import json
 import random
+from functools import partial
 from itertools import chain
 
 import pytest
@@ -248,3 +250,15 @@ def test_a_result_says_what_steered_it(cnn, logreg, digits):
 
     assert stated(cnn, "fw") == "bfloat16"
     assert stated(cnn, "fw", precision="float32") == stated(cnn, "deepfool") == stated(logreg, "fw") == "float32"
+
+
+@needs_bfloat16
+def test_a_sweep_begun_in_float32_resumes_in_it(cnn, digits, tmp_path):
+    run = partial(fwcore.sweep, cnn, *digits, methods="bim", norm="l2", eps=1, steps=3, device="cpu", out=tmp_path)
+    exact = run(precision="float32").records()
+    manifest = json.loads((tmp_path / "manifest.json").read_bytes())
+    del manifest["models"][0]["bfloat16"], manifest["plan"]["cells"][0]["precision"]  # as 0.1.0 wrote it
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    for precision in (None, "float32"):
+        max((tmp_path / "parts").iterdir()).unlink()
+        assert run(precision=precision).records().drop(columns="seconds").equals(exact.drop(columns="seconds"))

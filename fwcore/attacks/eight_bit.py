@@ -42,7 +42,7 @@ def round_to_8bit(model: nn.Module | Classifier, result: AttackResult) -> EightB
     best = saved(slice(None), 1.0)
     for stretch in _STRETCHES if settings.minimises_norm else ():
         lost = result.success & ~best.success
-        if settings.eps is not None and settings.norm != "l0":
+        if settings.eps is not None:
             lost &= sizes(stretch * result.delta.flatten(1), settings.norm) <= settings.eps
         if len(rows := lost.nonzero()[:, 0]):
             longer = saved(rows, stretch)

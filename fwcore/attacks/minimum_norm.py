@@ -35,12 +35,12 @@ class MinimumNormMethod(Method):
         return evaluation.met & (evaluation.score >= self.wanted_margin(evaluation.logits))
 
     def cost(self, delta: Tensor) -> Tensor:
-        return self.objective.sizes(delta)
+        return sizes(delta, self.settings.norm)
 
     def rank(self, delta: Tensor, evaluation: Evaluation) -> tuple[Tensor, Tensor]:
         flips = self.crossed(evaluation)
         if self.settings.eps is not None:
-            flips = flips & (self.objective.sizes(delta) <= self.settings.eps)
+            flips = flips & (sizes(delta, self.settings.norm) <= self.settings.eps)
         # Short of a flip, nothing is better than the clean image.
         return flips, torch.where(flips, -self.cost(delta), -torch.inf)
 

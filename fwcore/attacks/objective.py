@@ -11,7 +11,6 @@ from torch import Tensor
 
 from fwcore.attacks.losses import LOSSES, Rivals
 from fwcore.attacks.settings import Settings
-from fwcore.geometry.norms import sizes
 from fwcore.models.classifier import VERDICT_DRAWS, Classifier, input_gradient
 from fwcore.models.outputs import spread
 from fwcore.models.passes import Pass
@@ -69,12 +68,6 @@ class Objective(PerImage):
 
     def is_met(self, logits: Tensor) -> Tensor:
         return (logits.argmax(1) == self.classes) == self.targeted
-
-    def sizes(self, delta: Tensor) -> Tensor:
-        """In the norm, and the unit, that ε is in."""
-        if self.settings.unit == "pixel":
-            delta = delta.abs().unflatten(1, (self.classifier.shape[0], -1)).sum(1)
-        return sizes(delta, self.settings.norm)
 
     def generators(self, restart: int) -> list[np.random.Generator]:
         """One for each image, seeded by its content, so that its place in a batch changes nothing."""

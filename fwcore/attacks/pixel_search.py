@@ -6,6 +6,7 @@ from torch import Tensor
 from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.minimum_norm import MinimumNormMethod
 from fwcore.attacks.objective import Evaluation
+from fwcore.geometry.norms import sizes
 
 TRIALS = 8  # forward passes at each step
 
@@ -29,6 +30,9 @@ class PixelSearch(MinimumNormMethod):
 
     def _by_unit(self, values: Tensor) -> Tensor:
         return values.reshape(len(values), self.depth, -1).sum(1)
+
+    def cost(self, delta: Tensor) -> Tensor:
+        return sizes(self._by_unit(delta.abs()), "l0")
 
     def is_stuck(self, step: int, move: Move, evaluation: Evaluation) -> Tensor:
         return evaluation.gradient.abs().amax(1) == 0

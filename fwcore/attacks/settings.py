@@ -164,7 +164,9 @@ class Settings:
 
     def as_run(self, bfloat16_at_hand: bool) -> Self:
         """With the precision that steered it."""
-        return replace(self, precision="bfloat16" if bfloat16_at_hand and self.allows_bfloat16(True) else "float32")
+        clean_gradient_only = self.steps == self.runs == 1 and not self.random_start
+        coarse = bfloat16_at_hand and self.allows_bfloat16(True) and not clean_gradient_only
+        return replace(self, precision="bfloat16" if coarse else "float32")
 
     def draws(self, random_model: bool) -> int:
         """Forward passes behind each gradient: EOT averages several, where the model is random."""

@@ -55,7 +55,8 @@ def eps_ladder(model: ModelSpec, norm: str) -> tuple[float, ...]:
 
 
 def default_eps(model: ModelSpec, norm: str) -> float:
-    return _DEFAULTS.get(model.name, _DEFAULTS[_family(model.dataset)]).get(norm, 20.0)
+    name = model.arguments.get("model", model.name)  # the app renames a model that it hosts
+    return _DEFAULTS.get(name, _DEFAULTS[_family(model.dataset)]).get(norm, 20.0)
 
 
 def benchmark_eps(dataset: Dataset, norm: str) -> float:

@@ -113,7 +113,7 @@ class Chunk:
         list(self._checkpoints(search, (steps,)))
         search.judge(self.attacked & search.best.met)
         best, smaller = search.best, None
-        distance = search.objective.sizes(best.delta)
+        distance = sizes(best.delta, search.settings.norm)
         for eps in self.plan.eps:
             within = (best.met & (distance <= eps))[:, None]
             calls = best.gradient_calls * (smaller is None)
@@ -152,7 +152,7 @@ class Chunk:
 
     def _outcome(self, objective: Objective, eps: float, delta: Tensor, logits: Tensor, calls: Tensor) -> _Outcome:
         change = objective.images(delta).flatten(1) - objective.originals
-        nnz, distance = sizes(change, "l0"), objective.sizes(change)
+        nnz, distance = sizes(change, "l0"), sizes(change, objective.settings.norm)
         found_at = torch.full_like(calls, self.plan.eps.index(eps))
         return _Outcome(logits.argmax(1), objective.is_met(logits), nnz, distance, found_at, calls)
 

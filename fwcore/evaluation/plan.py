@@ -97,6 +97,10 @@ class Plan:
     def norm(self) -> str:
         return self.series[-1].settings(1.0, 1).norm
 
+    def in_float32(self) -> "Plan":
+        exact = (replace(each, options=each.options | {"precision": "float32"}) for each in self.series)
+        return replace(self, series=tuple(exact))
+
     def cells(self) -> Iterator[Settings]:
         for series in self.series:
             yield from (series.settings(eps, steps) for steps in series.steps for eps in self.eps)

@@ -101,6 +101,8 @@ def sweep_subjects(
         manifest = team.exchange(stack.enter_context(store.claimed(ours)) if store else ours)[0]
         if difference := first_difference(manifest, ours):
             raise InputError(f"Rank 0 runs a sweep with {difference}; give every rank the same command and files.")
+        # A sweep that began in float32, as on another machine, goes on in it.
+        plans = [plan if model.get("bfloat16") else plan.in_float32() for model in manifest["models"]]
         # Models take turns, so that all their curves fill in together.
         chunks = sorted(
             _chunks(manifest, gradual=bool(out or on_progress or team.size > 1)),
@@ -115,7 +117,7 @@ def sweep_subjects(
             records = None
             if team.rank < len(shared):
                 model, start, stop = shared[team.rank]
-                records = Chunk(subjects[model], plan, start, stop, clock.tick).records()
+                records = Chunk(subjects[model], plans[model], start, stop, clock.tick).records()
                 if records.seconds.sum() > 1:  # faulting it in again would slow a quick model
                     return_freed_memory()
             for (model, start, _), finished in zip(shared, team.exchange(records), strict=False):

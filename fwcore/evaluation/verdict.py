@@ -69,6 +69,7 @@ def threat_model(settings: Settings, gradient_calls: float, defences: Sequence[s
     """Everything that a reader needs to judge a result. `gradient_calls` is the mean for an image."""
     norm = ALL_NORMS[settings.norm]
     rule = settings.step_rule and STEP_RULE_TITLES[settings.step_rule].lower()
+    counts_differently = settings.unit == "pixel" and settings.eps is not None
     parts = [
         METHODS[settings.method].title,
         f"smallest {norm}" if settings.eps is None else f"{norm} ≤ {format_eps(settings.eps)}",
@@ -80,7 +81,7 @@ def threat_model(settings: Settings, gradient_calls: float, defences: Sequence[s
         settings.momentum is not None and f"momentum {settings.momentum:g}",
         settings.confidence is not None and f"κ = {settings.confidence:g}",
         settings.searches is not None and f"{counted(settings.searches, 'round')} of search over c",
-        settings.unit and f"counting {settings.unit}s",
+        settings.unit and f"fewest {settings.unit}s" + ", though ε counts values" * counts_differently,
         settings.beta is not None and f"β = {settings.beta:g}, {settings.rule} rule",
         counted(settings.runs, "run") + " from a random start" * bool(settings.random_start),
         f"gradient calls an image: {gradient_calls:.4g}",

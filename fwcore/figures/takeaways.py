@@ -74,7 +74,8 @@ def _chosen(result: AttackResult) -> dict[str, Any]:
     settings = asdict(result.settings)
     core = {name: settings[name] for name in ("method", "norm", "eps", "steps") if settings[name] is not None}
     defaults = asdict(Settings.of(**core, step_rule=settings["step_rule"])) | {
-        "step_rule": Settings.of(**core).step_rule
+        "step_rule": Settings.of(**core).step_rule,
+        "precision": settings["precision"],  # for each machine to choose
     }
     target = {} if result.target is None else {"target": int(result.target)}
     return core | {name: value for name, value in settings.items() if value != defaults[name]} | target

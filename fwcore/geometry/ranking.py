@@ -17,7 +17,7 @@ def largest(values: Tensor, count: int) -> Tensor:
     # NumPy sorts with vector instructions. A float32 with its place below it is a float64 of the same order.
     keys = values.float().numpy().view(np.uint32).astype(np.uint64)
     keys <<= 32
-    keys |= np.arange(size, dtype=np.uint64)
+    keys += np.arange(size, dtype=np.uint64) + (1 << 52)  # no denormals, which a caller may have switched off
     keys.view(np.float64).partition(size - count)
     top = np.sort(keys[:, size - count :].view(np.float64)).view(np.int64)
     return torch.from_numpy(top[:, ::-1] & 0xFFFFFFFF)

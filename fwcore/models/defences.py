@@ -163,7 +163,8 @@ class Ensemble(nn.Module):
         weights = [1.0] * len(models) if weights is None else list(weights)
         if not models or len(weights) != len(models) or not all(0 < weight < float("inf") for weight in weights):
             raise InputError("An ensemble needs at least one model, and one positive weight for each.")
-        self.members, self.intake = nn.ModuleList(models), intake_of(models[0])
+        self.members = nn.ModuleList(models)
+        self.intake = intake_of(self.members[0])
         self.weights = [weight / sum(weights) for weight in weights]
         self.training = self.members.training = False
 

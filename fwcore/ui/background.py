@@ -48,6 +48,7 @@ def watch(folder: Path, show_results: Callable[[], None]) -> None:
     running, job = is_running(folder), background_jobs.get(str(folder))
 
     @st.fragment(run_every=_REFRESH if running else None)
+    @shell.problems_shown()
     def view() -> None:
         if running != is_running(folder):
             st.rerun()

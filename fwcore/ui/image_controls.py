@@ -81,7 +81,7 @@ def model_picker(state: UrlState, resets: Callable[[ModelSpec, bool], dict[str, 
             _take_upload(state)
         state.change(**resets(before, same_data), **({} if same_data else {"index": None}))
 
-    about = f"{before.accuracy:.2%} test accuracy." if before.accuracy else "Named by whoever started the server."
+    about = "Named by whoever started the server." if before.arguments else f"{before.accuracy:.2%} test accuracy."
     about += " Downloads on first use." * before.needs_download
     bound: dict[str, Any] = state.bind("model") | {"on_change": changed}
     st.selectbox("Model", list(MODELS), format_func=resources.model_label, help=about, **bound)

@@ -64,6 +64,7 @@ def follow(
     running = not job.finished(within=_QUICK)
 
     @st.fragment(run_every=_REFRESH if running else None)
+    @shell.problems_shown()
     def view() -> None:
         job.wanted_by(_visitor(), _PATIENCE)
         if running and job.finished():

@@ -34,7 +34,9 @@ def run_search(request: PixelRequest, job: Job[FewestPixels]) -> FewestPixels:
         images, labels = resources.first_images(MODELS[request.model].dataset, request.images)
     options: dict[str, Any] = {"steps": request.steps, "unit": request.unit, "trace": len(images) == 1}
     job.report(None)
-    return fewest_pixels(classifier, images, labels, heartbeat=lambda: job.report(None), **options)
+    result = fewest_pixels(classifier, images, labels, heartbeat=lambda: job.report(None), **options)
+    job.result_bytes = result.trace.iterate.nbytes if result.trace else 2 * images.nbytes
+    return result
 
 
 def survey_view(request: PixelRequest, result: FewestPixels) -> None:

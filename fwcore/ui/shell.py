@@ -41,6 +41,13 @@ def page(name: str) -> Iterator[None]:
     st.set_page_config(f"{_PAGES[name][0]} · fwcore", str(Path(__file__).with_name("icon.svg")), layout="wide")
     st.logo(str(Path(__file__).with_name("logo.svg")), size="large")
     st.html(Path(__file__).with_name("style.css"))
+    with problems_shown():
+        yield
+
+
+@contextmanager
+def problems_shown() -> Iterator[None]:
+    """A fragment needs its own, or Streamlit would catch the error first and hide its text."""
     try:
         yield
     except FwcoreError as error:

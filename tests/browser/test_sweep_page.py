@@ -1,10 +1,12 @@
 import re
+import sys
 
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
 import fwcore
+from benchmarks.harness import serving
 
 
 def test_a_sweep_starts_survives_a_reload_cancels_and_exports(app, page, new_page):
@@ -56,3 +58,11 @@ def test_a_flipped_image_opens_on_the_attack_page(app, page):
     label = link.inner_text()[0]
     link.click()
     expect(page.locator(".fw-flipped")).to_contain_text(f"Flipped: {label} →")
+
+
+def test_a_damaged_sweep_is_named_on_the_page(page, tmp_path):
+    (tmp_path / "sweeps/abc").mkdir(parents=True)
+    (tmp_path / "sweeps/abc/manifest.json").write_text("{")
+    with serving([sys.executable, "-m", "fwcore", "app", "--port"], tmp_path) as address:
+        page.goto(f"{address}/sweep?sweep=abc")
+        expect(page.locator(".fw-problem")).to_contain_text("holds no readable sweep manifest")

@@ -11,7 +11,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from fwcore.data.sources.listing import IMAGE_KEYS, LABEL_KEYS, Listing, Sample, key_among
 from fwcore.errors import InputError
@@ -55,7 +55,7 @@ def npz_listing(path: Path) -> Listing:
         labels = _read(path, *array)
     if labels.ndim == 2:
         labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
-    labels = np.strings.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+    labels = np.strings.decode(labels, "utf-8", "replace") if labels.dtype.kind == "S" else labels
 
     def samples() -> Iterator[Sample]:
         with _array_in(path, IMAGE_KEYS) as (file, shape, fortran, dtype):
@@ -96,6 +96,8 @@ def torch_listing(source: Any) -> Listing:
 
     # ImageFolder numbers the folders that it finds, which need not be all of the model's classes.
     dataset: Any = source.dataset if isinstance(source, DataLoader) else source
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
     own_names = (
         getattr(dataset, "classes", ()) if hasattr(dataset, "find_classes") and not dataset.target_transform else ()
     )
