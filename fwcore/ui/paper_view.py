@@ -71,7 +71,7 @@ def experiment_view(name: str) -> None:
             st.caption("No result is recorded for this one; run it to see it.")
 
     background.watch(folder, show)
-    with st.popover("Run it here", icon=":material/replay:", key=f"popover:{name}"):
+    with st.expander("Run it here", icon=":material/replay:", key=f"drawer:{name}", width=340):
         st.number_input("Test images", 1, 10_000, key=key, help="The cost grows in step with the number of images.")
         st.button(f"Start on {counted(images, 'image')}", key=f"start:{name}", type="primary", on_click=start)
 

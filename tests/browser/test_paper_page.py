@@ -17,10 +17,8 @@ def test_it_opens_on_recorded_results_beside_the_papers(app, page):
 
 def test_it_reruns_a_table(app, page):
     page.goto(f"{app}/paper?show=table4")
-    # Until the page is whole, the button moves and its popover may open out of sight.
-    expect(page.get_by_role("button", name="Run it here")).to_have_count(4)
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
-    page.get_by_role("button", name="Run it here").first.click()
+    expect(page.get_by_text("Run it here")).to_have_count(4)
+    page.get_by_text("Run it here").first.click()
     page.get_by_role("spinbutton", name="Test images").fill("300")
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Start on 300 images").click()
