@@ -6,7 +6,7 @@ from fwcore.evaluation.paper.reproduce import recorded
 def test_it_opens_on_recorded_results_beside_the_papers(app, page):
     page.goto(f"{app}/paper")  # the server's first request
     expect(page.get_by_text("Which conclusions hold?")).to_be_visible()
-    expect(page.get_by_text("on 10,000 images")).to_contain_text("fwcore reproduce table5")
+    expect(page.get_by_text("Recorded:").filter(has_text="on 10,000 images")).to_contain_text("fwcore reproduce table5")
     ours = next(row for row in reversed(recorded("table5")["rows"]) if row["method"] == "fw")["accuracy"]
     expect(page.locator("tr", has_text="92.08").first).to_contain_text(f"{100 * ours:.2f}92.08")
     page.get_by_text("Figures 1–3").click()
