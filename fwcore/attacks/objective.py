@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fwcore.attacks.losses import LOSSES, Rivals
 from fwcore.attacks.settings import Settings
-from fwcore.models.classifier import VERDICT_DRAWS, Classifier, input_gradient
+from fwcore.models.classifier import VERDICT_DRAWS, Classifier, finite_gradient
 from fwcore.models.outputs import spread
 from fwcore.models.passes import Pass
 from fwcore.models.tuning.replay import COARSE_ERROR
@@ -115,7 +115,7 @@ class Objective(PerImage):
                 )
                 if outputs is None:
                     return logits, delta[rows, :0, None]
-                gradients = [_finite_gradient(total, batch) for total in outputs(logits, rows).sum(0)]
+                gradients = [finite_gradient(total, batch).flatten(1) for total in outputs(logits, rows).sum(0)]
             return logits.detach(), torch.stack(gradients, 1)
 
         def all_draws(rows: slice) -> tuple[Tensor, ...]:
@@ -147,9 +147,3 @@ class Objective(PerImage):
     def evaluation(self, logits: Tensor, gradient: Tensor) -> Evaluation:
         score = self.loss.score(logits, self.classes, self.targeted)
         return Evaluation(logits, score, self.loss.log_slope(score, self.targeted), self.is_met(logits), gradient)
-
-
-def _finite_gradient(total: Tensor, images: Tensor) -> Tensor:
-    """Flat and finite; zero where the model passes no gradient at all."""
-    gradient = input_gradient(total, images)
-    return (torch.zeros_like(images) if gradient is None else gradient).flatten(1).nan_to_num(0.0, 1e18, -1e18)

@@ -58,7 +58,7 @@ def _best_batch(sizes: list[int], device: torch.device) -> int:
     return min(max(least, _CPU_MEAN_TENSOR * len(sizes) // sum(sizes)), most, _CPU_ACTIVATION_BYTES // sum(sizes))
 
 
-def input_gradient(total: Tensor, images: Tensor) -> Tensor | None:
+def _input_gradient(total: Tensor, images: Tensor) -> Tensor | None:
     """None where the model passes no gradient at all."""
     if not total.requires_grad:
         return None
@@ -70,6 +70,12 @@ def input_gradient(total: Tensor, images: Tensor) -> Tensor | None:
         raise InputError(
             f"The model's backward pass failed ({described(error)}); it must work with torch.autograd.grad."
         ) from error
+
+
+def finite_gradient(total: Tensor, images: Tensor) -> Tensor:
+    """Zero where the model passes no gradient at all."""
+    gradient = _input_gradient(total, images)
+    return torch.zeros_like(images) if gradient is None else gradient.nan_to_num(0.0, 1e18, -1e18)
 
 
 class Classifier:
@@ -163,7 +169,7 @@ class Classifier:
     def passes_gradients(self, image: Tensor) -> bool:
         with torch.enable_grad():
             image = image.detach().to(self.device).requires_grad_()
-            return input_gradient(self.logits(image)[:, 0].sum(), image) is not None
+            return _input_gradient(self.logits(image)[:, 0].sum(), image) is not None
 
     @cached_property
     def has_coarse_path(self) -> bool:

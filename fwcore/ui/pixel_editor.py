@@ -9,7 +9,7 @@ from torch import Tensor
 from fwcore.attacks.losses import LOSSES
 from fwcore.data.image_files import to_bytes
 from fwcore.evaluation.pixels import FewestPixels, changed_values
-from fwcore.models.classifier import Classifier, input_gradient
+from fwcore.models.classifier import Classifier, finite_gradient
 from fwcore.names import UNITS, counted
 from fwcore.ui import resources, shell
 from fwcore.ui.image_controls import IMAGE_FIELDS, Source
@@ -71,8 +71,7 @@ def _promise(classifier: Classifier, pixels: Tensor, label: Tensor) -> Tensor:
     """What each pixel would gain, were the model linear, if its best value went to black or white."""
     image = (pixels[None] / 255).to(classifier.device).requires_grad_()
     margin = LOSSES["margin"].score(classifier.logits(image), label.to(classifier.device), targeted=False)
-    gradient = input_gradient(margin.sum(), image)
-    gradient = torch.zeros_like(image) if gradient is None else gradient
+    gradient = finite_gradient(margin.sum(), image)
     return (gradient * ((gradient > 0).float() - image.detach()))[0].amax(0).cpu()
 
 

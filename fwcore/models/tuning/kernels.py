@@ -182,6 +182,7 @@ class ImageKernel(OneDnnKernel):
         self.bias = filter.bias if self.reads_float32 else self.bias
         self.hop = max(1, math.isqrt(self.LANES // filter.shape[0]) // stride)  # a block's side, in outputs
         self.block = self.hop * stride  # and in pixels
+        self.axes = self._axis(0), self._axis(1)
 
     @staticmethod
     def suits(filter: Filter) -> bool:
@@ -225,7 +226,7 @@ class ImageKernel(OneDnnKernel):
 
     @cached_property
     def _flipped(self) -> tuple[Any, Geometry] | None:
-        (rows, above, self.top), (columns, before, self.left) = self._axis(0), self._axis(1)
+        (rows, above, _), (columns, before, _) = self.axes
         weight = F.pad(torch.cat(self._parts(self.filter.weight), 1), (0, 1, 0, 1))  # a zero, for no link
         weight = weight[:, :, rows[:, None, :, None], columns[:, None]].flatten(1, 3).transpose(0, 1)
         geometry = ([above, before], [self.hop] * 2, [1, 1], 1)
@@ -237,7 +238,8 @@ class ImageKernel(OneDnnKernel):
             blocks = torch.add(*blocks.chunk(2, 1))
         # As pixel_shuffle would, in half the time.
         whole = blocks.unflatten(1, (-1, self.block, self.block)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
-        return _added(whole[..., self.top : self.top + height, self.left : self.left + width], total)
+        top, left = (skipped for _, _, skipped in self.axes)
+        return _added(whole[..., top : top + height, left : left + width], total)
 
 
 def kernel_for(filter: Filter, dtype: torch.dtype) -> Kernel:
