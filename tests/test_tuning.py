@@ -179,13 +179,17 @@ def test_the_first_convolution_keeps_what_bfloat16_would_round_away(with_skip):
 
 
 @needs_bfloat16
-def test_a_chaotic_network_is_steered_in_float32():
+@pytest.mark.parametrize("first_brightness", [0, 1])
+def test_a_chaotic_network_is_steered_in_float32_whichever_image_comes_first(first_brightness):
     torch.manual_seed(0)
     blocks = [
         (nn.Conv2d(16 if i else 3, 16, 3, padding=1), nn.BatchNorm2d(16, momentum=1), nn.ReLU()) for i in range(40)
     ]
-    model, images = nn.Sequential(*chain(*blocks), nn.Flatten(), nn.Linear(1024, 3)), random_images(16, 3, 8, 8)
+    model = nn.Sequential(nn.Hardtanh(0.01, 1), *chain(*blocks), nn.Flatten(), nn.Linear(1024, 3))
+    model[-1].bias.data[0] = 100  # so that only the gradient gives it away, and a black image has none
+    images = random_images(16, 3, 8, 8)
     model(images)
+    images[0] *= first_brightness
     classifier = fwcore.prepare(model, images, "cpu")
     assert not classifier.has_coarse_path
 
@@ -250,6 +254,7 @@ def test_a_result_says_what_steered_it(cnn, logreg, digits):
 
     assert stated(cnn, "fw") == "bfloat16"
     assert stated(cnn, "fw", precision="float32") == stated(cnn, "deepfool") == stated(logreg, "fw") == "float32"
+    assert [stated(cnn, "cw", steps=steps) for steps in (13, 14)] == ["float32", "bfloat16"]
 
 
 @needs_bfloat16

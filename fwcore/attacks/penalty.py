@@ -8,7 +8,7 @@ from torch import Tensor
 from fwcore.attacks.method import Move, StepKind
 from fwcore.attacks.minimum_norm import MinimumNormMethod
 from fwcore.attacks.objective import Evaluation, Objective
-from fwcore.attacks.settings import Settings
+from fwcore.attacks.settings import EXACT_LAST_STEPS, Settings
 from fwcore.geometry.feasible_set import TINY, room_along
 from fwcore.geometry.norms import shrink, sizes
 from fwcore.per_image import dot
@@ -32,7 +32,7 @@ class PenaltyMethod(MinimumNormMethod):
         self.steps = settings.steps - self.candidates + 1
         self.round_length = max(1, math.ceil((self.steps - 1) / (settings.searches or 1)))
         # bfloat16 may steer the early steps. It blurs the boundary, so only later iterates can be the result.
-        self.last_coarse_step = self.steps - max(12, self.steps // 6) if objective.may_be_coarse else 0
+        self.last_coarse_step = self.steps - max(EXACT_LAST_STEPS, self.steps // 6) if objective.may_be_coarse else 0
         objective.may_win = torch.zeros_like(objective.may_win)
 
     def rank(self, delta: Tensor, evaluation: Evaluation) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ MAX_STEPS = 100_000
 MAX_RESTARTS = 1_000
 MAX_EPS = 1e6
 EOT_DRAWS = 8
+EXACT_LAST_STEPS = 12  # of cw and ead, which bfloat16 never steers
 METHOD_OPTIONS = frozenset(option for info in METHODS.values() for option in info.options)
 
 
@@ -159,7 +160,8 @@ class Settings:
 
     def allows_bfloat16(self, by_default: bool) -> bool:
         # It blurs the boundary, which rules it out where any iterate beside the boundary may be the result.
-        blurred = self.method == "deepfool" or (self.method in ("cw", "ead") and (self.early_stop or self.norm == "l0"))
+        all_exact = self.early_stop or self.norm == "l0" or self.steps <= EXACT_LAST_STEPS + 1
+        blurred = self.method == "deepfool" or (self.method in ("cw", "ead") and all_exact)
         return not blurred and (self.precision == "bfloat16" or (self.precision is None and by_default))
 
     def as_run(self, bfloat16_at_hand: bool) -> Self:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fwcore.devices import has_fast_bfloat16
 from fwcore.models.outputs import agree, scores_in
@@ -20,7 +21,7 @@ from fwcore.models.tuning.substitutes import faster, is_linear
 from fwcore.models.tuning.tape import Call, PerBatch, Slot, Tape, mapped, tensors_in
 
 COARSE_ERROR = 0.01  # of the spread of the logits; bfloat16 seldom strays further
-_COARSE_GRADIENT_ERROR = 0.4  # most trained networks stay below it; past it an attack at a small ε is weaker
+_COARSE_GRADIENT_ERROR = 0.35  # most trained networks stay below it; past it an attack at a small ε is weaker
 REPLAY_ERRORS = (RuntimeError, TypeError, ValueError, AttributeError, LookupError)
 
 
@@ -69,6 +70,14 @@ def is_near(gradient: Tensor, expected: Tensor, share: float) -> bool:
     return bool((gradient - expected).norm() <= share * expected.norm())
 
 
+def _clouds(like: Tensor) -> Tensor:
+    """A fixed picture with detail at several scales, as a photograph has. White noise hides bfloat16's errors."""
+    generator, (channels, *size) = torch.Generator().manual_seed(0), like.shape[1:]
+    grids = (torch.randn(1, channels, side, side, generator=generator) for side in (4, 8, 16, 32))
+    layers = torch.stack([F.interpolate(grid, size, mode="bilinear") for grid in grids])
+    return (0.5 + 0.2 * layers.sum(0)).clamp(0, 1).to(like)
+
+
 class Replay(nn.Module):
     def __init__(self, tape: Tape, model: nn.Module) -> None:
         super().__init__()
@@ -99,8 +108,9 @@ class Replay(nn.Module):
     def has_coarse_path(self) -> bool:
         """Whether bfloat16 is both fast on this device and faithful for this model."""
         if self.middle and has_fast_bfloat16(self.tape.sample.device):
+            probe = _clouds(self.tape.sample)  # not the caller's image, which would decide for its neighbours
             with suppress(*REPLAY_ERRORS):
-                exact, coarse = (behaviour(partial(self._run, coarse=flag), self.tape.sample) for flag in (False, True))
+                exact, coarse = (behaviour(partial(self._run, coarse=flag), probe) for flag in (False, True))
                 return agree(coarse[0], exact[0], 3 * COARSE_ERROR) and is_near(
                     coarse[1], exact[1], _COARSE_GRADIENT_ERROR
                 )
