@@ -15,11 +15,6 @@ _REFRESH = 1.5
 _starting = Lock()
 
 
-def _address() -> str | None:
-    """By address, which survives a reload. None is whoever sits at the server, who may cancel anything."""
-    return st.context.ip_address
-
-
 def is_running(folder: Path) -> bool:
     job = background_jobs.get(str(folder))
     return job is not None and not job.finished()
@@ -27,7 +22,7 @@ def is_running(folder: Path) -> bool:
 
 def start(folder: Path, work: Callable[[Job[Any]], Any]) -> None:
     """For a button's callback, where an exception would reach the visitor as a crash."""
-    visitor = _address()
+    visitor = shell.visitor()
     with _starting:
         if is_running(folder):
             return
@@ -56,7 +51,7 @@ def watch(folder: Path, show_results: Callable[[], None]) -> None:
             if job and running:
                 with st.container(horizontal=True, vertical_alignment="bottom"):
                     st.progress(*_progress(job))
-                    if _address() in (None, job.owner):
+                    if shell.visitor() in (None, job.owner):
                         st.button("Cancel", icon=":material/stop:", on_click=job.wanted_by, args=(job.owner, 0))
             elif job and job.error:
                 shell.problem(job.error)

@@ -10,7 +10,7 @@ import streamlit as st
 
 from fwcore.errors import FwcoreError
 from fwcore.figures.exports import Exports
-from fwcore.paths import APP_ROOT
+from fwcore.paths import APP_ROOT, cache_folder, data_folder, runs_folder
 
 _PAGES = {
     "attack": ("Attack", "Attack one image and watch every step."),
@@ -54,8 +54,16 @@ def problems_shown() -> Iterator[None]:
         problem(str(error))
 
 
+def visitor() -> str | None:
+    """By address, which survives a reload. None is whoever sits at the server."""
+    return st.context.ip_address
+
+
 def problem(message: str) -> None:
-    """An error as plain text: st.error would render a file name as Markdown."""
+    """An error as plain text: st.error would render a file name as Markdown. Visitors see no folder of the server."""
+    if visitor():
+        for folder, name in (runs_folder(), "FWCORE_RUNS"), (data_folder(), "FWCORE_DATA"), (cache_folder(), "cache"):
+            message = message.replace(str(folder), f"[the server's {name} folder]")
     st.html(f'<div class="fw-banner fw-problem" role="alert">{escape(message)}</div>')
 
 
