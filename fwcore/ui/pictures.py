@@ -28,12 +28,12 @@ def ringed_picture(
 ) -> str:
     """An 8-bit image with a ring round each pixel in the mask `changed`, and `heat` laid over it in red."""
     _, height, width = pixels.shape
-    places = changed.any(0).nonzero().tolist()
+    places = changed.any(0).nonzero()
     diameter = (4.0 if len(places) <= 3 else 2.6) / min(width, 48)
     overlay = "".join(
         f'<span class="fw-ring" style="top:{(row + 0.5) / height:.2%};left:{(column + 0.5) / width:.2%};'
         f'width:{diameter:.2%}"></span>'
-        for row, column in (places if len(places) <= most_rings else ())
+        for row, column in (places.tolist() if len(places) <= most_rings else ())
     )
     if heat is not None:
         strength = heat / heat.max().clamp_min(1e-30)
