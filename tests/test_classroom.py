@@ -58,7 +58,7 @@ def test_only_its_owner_and_the_lecturer_may_cancel_a_sweep(monkeypatch):
     release = threading.Event()
 
     def visit(address, start=None):
-        monkeypatch.setattr(shell, "visitor", lambda: address)
+        monkeypatch.setattr(shell, "visitor_address", lambda: address)
         page = AppTest.from_function(sweep_page)
         page.session_state["start"], page.session_state["work"] = start, lambda job: release.wait(30)
         return page.run(timeout=30)
@@ -76,7 +76,7 @@ def test_only_its_owner_and_the_lecturer_may_cancel_a_sweep(monkeypatch):
 def test_an_error_names_the_servers_folder_only_to_the_lecturer(address, monkeypatch, tmp_path):
     shown = []
     monkeypatch.setenv("FWCORE_DATA", str(tmp_path))
-    monkeypatch.setattr(shell, "visitor", lambda: address)
+    monkeypatch.setattr(shell, "visitor_address", lambda: address)
     monkeypatch.setattr(shell.st, "html", shown.append)
     shell.problem(f"Put it in {tmp_path}/checkpoints.")
     folder = "[the server's FWCORE_DATA folder]" if address else tmp_path

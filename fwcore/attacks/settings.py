@@ -160,7 +160,8 @@ class Settings:
 
     def allows_bfloat16(self, by_default: bool) -> bool:
         # It blurs the boundary, which rules it out where any iterate beside the boundary may be the result.
-        all_exact = self.early_stop or self.norm == "l0" or self.steps <= EXACT_LAST_STEPS + 1
+        too_short = self.steps <= EXACT_LAST_STEPS + 1  # one more call goes to choosing a rival
+        all_exact = self.early_stop or self.norm == "l0" or too_short
         blurred = self.method == "deepfool" or (self.method in ("cw", "ead") and all_exact)
         return not blurred and (self.precision == "bfloat16" or (self.precision is None and by_default))
 

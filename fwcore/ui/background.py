@@ -22,7 +22,7 @@ def is_running(folder: Path) -> bool:
 
 def start(folder: Path, work: Callable[[Job[Any]], Any]) -> None:
     """For a button's callback, where an exception would reach the visitor as a crash."""
-    visitor = shell.visitor()
+    visitor = shell.visitor_address()
     with _starting:
         if is_running(folder):
             return
@@ -51,7 +51,7 @@ def watch(folder: Path, show_results: Callable[[], None]) -> None:
             if job and running:
                 with st.container(horizontal=True, vertical_alignment="bottom"):
                     st.progress(*_progress(job))
-                    if shell.visitor() in (None, job.owner):
+                    if shell.visitor_address() in (None, job.owner):
                         st.button("Cancel", icon=":material/stop:", on_click=job.wanted_by, args=(job.owner, 0))
             elif job and job.error:
                 shell.problem(job.error)

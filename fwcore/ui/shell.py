@@ -54,14 +54,14 @@ def problems_shown() -> Iterator[None]:
         problem(str(error))
 
 
-def visitor() -> str | None:
-    """By address, which survives a reload. None is whoever sits at the server."""
+def visitor_address() -> str | None:
+    """It survives a reload. None is whoever sits at the server."""
     return st.context.ip_address
 
 
 def problem(message: str) -> None:
     """An error as plain text: st.error would render a file name as Markdown. Visitors see no folder of the server."""
-    if visitor():
+    if visitor_address():
         for folder, name in (runs_folder(), "FWCORE_RUNS"), (data_folder(), "FWCORE_DATA"), (cache_folder(), "cache"):
             message = message.replace(str(folder), f"[the server's {name} folder]")
     st.html(f'<div class="fw-banner fw-problem" role="alert">{escape(message)}</div>')
